@@ -1,0 +1,43 @@
+//! How the driver is woken before the time it chose.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::clock::NEVER_TICK;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering::AcqRel};
+
+pub(super) struct Alarm {
+    /// The tick by which the driver will turn again.
+    tick: AtomicU64,
+    /// In an `Arc` because cloning a waker is user code, which may not run under the lock.
+    waker: Mutex<Option<Arc<Waker>>>,
+}
+
+impl Alarm {
+    pub(super) fn new() -> Alarm {
+        Alarm { tick: AtomicU64::new(NEVER_TICK), waker: Mutex::new(None) }
+    }
+
+    /// Call after publishing `tick` on a shard. True if the driver has to be woken for it.
+    pub(super) fn bring_forward(&self, tick: u64) -> bool {
+        self.tick.fetch_min(tick, AcqRel) > tick
+    }
+
+    /// Sets the alarm for the `earliest` tick that any shard has published, and returns the tick it is set for.
+    pub(super) fn set(&self, earliest: impl FnOnce() -> u64) -> u64 {
+        // Each `bring_forward` comes either before this swap, which then makes its shard's tick visible to
+        // `earliest`, or after it, and then compares its tick with a time that the driver has yet to sleep until.
+        self.tick.swap(NEVER_TICK, AcqRel);
+        let tick = earliest();
+        self.tick.fetch_min(tick, AcqRel).min(tick)
+    }
+
+    pub(super) fn waker(&self) -> Option<Arc<Waker>> {
+        self.waker.lock().clone()
+    }
+
+    pub(super) fn replace_waker(&self, waker: Option<Waker>) -> Option<Arc<Waker>> {
+        std::mem::replace(&mut self.waker.lock(), waker.map(Arc::new))
+    }
+}

@@ -1,0 +1,47 @@
+//! When each level next needs attention, and how much of it.
+//!
+//! A slot moves down a level when its time starts. One too crowded for a single step starts ahead of its time, as late
+//! as a steady pace allows: until then its timers may yet be cancelled, and afterwards they are still in cache.
+
+use super::geometry::{self, LEVELS};
+
+/// The most chunks that one step moves: 256 timers.
+pub(super) const STEP: u64 = 8;
+/// The pace of a crowded slot that is small enough to keep to it.
+const CHUNKS_PER_TICK: u64 = 2;
+pub(super) const NEVER: u64 = u64::MAX;
+
+pub(super) struct Chores {
+    /// For each level above 0, no later than its next chore. A cancel can leave it early, which is harmless.
+    pub(super) due: [u64; LEVELS],
+    /// The least of `due`.
+    pub(super) next: u64,
+    /// For each level, the chunks still to move ahead of time on this tick.
+    pub(super) quota: [u64; LEVELS],
+}
+
+/// When work begins on a slot of `level` that has `chunks` and starts at `start`.
+#[inline]
+pub(super) fn begins(level: usize, start: u64, chunks: u64) -> u64 {
+    if chunks <= STEP { start } else { start - (chunks / CHUNKS_PER_TICK).min(geometry::width(level)) }
+}
+
+impl Chores {
+    pub(super) fn new() -> Self {
+        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS] }
+    }
+
+    #[inline]
+    pub(super) fn slot_grew(&mut self, level: usize, start: u64, chunks: u64) {
+        let begins = begins(level, start, chunks);
+        self.due[level] = self.due[level].min(begins);
+        self.next = self.next.min(begins);
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, level: usize, due: u64) {
+        self.due[level] = due;
+        self.quota[level] = 0;
+        self.next = self.due[1..].iter().copied().fold(NEVER, u64::min);
+    }
+}

@@ -1,0 +1,123 @@
+//! What the layers above need beyond the public calls: bounded steps, a look ahead, and memory that goes back by itself.
+
+use super::advance::Step;
+use super::geometry::{self, LEVELS};
+use super::slots::CHUNK;
+use super::{Key, Wheel};
+
+/// The outcome of a bounded look for the next due timer.
+pub(crate) enum Due {
+    /// This timer is due, and still in the wheel.
+    Timer(Key),
+    /// The wheel did about this many timers' worth of housekeeping instead. Ask again.
+    Busy(usize),
+    Nothing,
+}
+
+/// With at most this many timers, finding the exact next deadline is cheaper than waking for nothing.
+const FEW: usize = 32;
+
+impl<T> Wheel<T> {
+    /// Moves the wheel's time without taking any timer.
+    pub(crate) fn set_now(&mut self, now: u64) {
+        self.now = self.now.max(now);
+    }
+
+    /// The first timer due by `limit`, which is not after the wheel's time.
+    #[inline]
+    pub(crate) fn next_due(&mut self, limit: u64) -> Due {
+        match self.step(limit) {
+            Step::Head(index) if self.entries[index].deadline <= self.cursor => {
+                Due::Timer(Key { sequence: self.entries[index].sequence, index })
+            }
+            Step::Head(index) => {
+                self.refile(index);
+                Due::Busy(1)
+            }
+            Step::Worked => Due::Busy(2 * CHUNK),
+            Step::Idle => Due::Nothing,
+        }
+    }
+
+    /// Like [`next_wake`](Self::next_wake), but before the wheel's time if timers are overdue, exact if there are
+    /// few, and `u64::MAX` if there are none.
+    pub(crate) fn next_work(&self) -> u64 {
+        if self.len() <= FEW {
+            self.earliest().map_or(u64::MAX, |(tick, _)| tick)
+        } else {
+            self.next_firing().min(self.chores.next)
+        }
+    }
+
+    /// When the wheel needs a call on account of a timer that was just set for `deadline`.
+    #[inline]
+    pub(crate) fn wake_for(&self, deadline: u64) -> u64 {
+        if self.len() <= FEW { deadline } else { deadline.min(self.chores.next) }
+    }
+
+    /// The timer that will come out first, and its tick. It costs a look through the first slot of each level.
+    pub(crate) fn earliest(&self) -> Option<(u64, Key)> {
+        let key = |index| Key { sequence: self.entries[index].sequence, index };
+        let in_heap = self.overflow.nodes.first();
+        let mut best = in_heap.map(|node| (node.at, node.index));
+        // A timer set when overdue yields to the slots' timers of its tick. Otherwise the first found is the older.
+        let mut yields_ties = in_heap.is_some_and(|node| node.set_overdue);
+        for level in 0..LEVELS {
+            'level: for start in self.occupied_slots(level) {
+                for (_, index) in self.slots.iter(geometry::slot(level, start)) {
+                    let beats = |tick| best.is_none_or(|(best, _)| tick < best || (tick == best && yields_ties));
+                    if !beats(start) {
+                        break 'level;
+                    }
+                    let tick = self.entries[index].deadline.max(start);
+                    if beats(tick) {
+                        (best, yields_ties) = (Some((tick, index)), false);
+                    }
+                }
+            }
+        }
+        best.map(|(tick, index)| (tick, key(index)))
+    }
+
+    /// The starts of the occupied slots of `level`, in order.
+    fn occupied_slots(&self, level: usize) -> impl Iterator<Item = u64> {
+        core::iter::successors(self.next_occupied(level, self.cursor), move |&start| {
+            let next = self.next_occupied(level, start.checked_add(geometry::width(level))?)?;
+            let within_ring = next.wrapping_sub(geometry::slot_start(level, self.cursor)) / geometry::width(level);
+            (next > start && within_ring < geometry::RING as u64).then_some(next)
+        })
+    }
+
+    /// The deadline and value of the timer that [`next_due`](Self::next_due) has just named.
+    #[inline]
+    pub(crate) fn due_entry(&self, key: Key) -> (u64, &T) {
+        let entry = &self.entries[key.index];
+        (entry.deadline, &entry.value)
+    }
+
+    /// The sequence numbers of the keys made so far are below this, and later ones are not.
+    pub(crate) fn watermark(&self) -> u64 {
+        self.sequences.watermark()
+    }
+
+    /// Cancels a timer, and frees a bounded share of what a burst has left beyond room for `keep` timers.
+    #[inline]
+    pub(crate) fn cancel_and_trim(&mut self, key: Key, keep: usize) -> Option<T> {
+        let value = self.cancel(key)?;
+        if self.entries.retire_page(key.index, keep) {
+            self.trim(keep);
+        }
+        Some(value)
+    }
+
+    /// Runs once for each page freed, so its share must outweigh the chunks of a page's timers.
+    #[cold]
+    fn trim(&mut self, keep: usize) {
+        const SHARE: usize = 512;
+        let excess = self.slots.spare_chunks().saturating_sub(keep / CHUNK);
+        if excess > 0 {
+            self.slots.shrink_by(excess.min(SHARE), |index, place| self.entries[index].place = place);
+        }
+        super::give_back(&mut self.overflow.nodes);
+    }
+}

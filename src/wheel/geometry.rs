@@ -1,0 +1,55 @@
+//! The shape of the levels: which slot holds which deadlines.
+//!
+//! A server sets far more timeouts than ever fire, most of them seconds away. Wide levels keep such a timer to one or
+//! two moves, and five of them reach past any cache lifetime:
+//!
+//! | Level | A slot spans | At a 1 ms tick | The level reaches |
+//! |---|---|---|---|
+//! | 0 | 1 tick | 1 ms | 256 ms |
+//! | 1 | 2^8 ticks | 256 ms | 65 s |
+//! | 2 | 2^16 ticks | 65 s | 4.7 h |
+//! | 3 | 2^24 ticks | 4.7 h | 50 days |
+//! | 4 | 2^32 ticks | 50 days | 70 years |
+//!
+//! One slot divides into 256 of the level below, but each level is a ring of 512. The spare half is room for the
+//! *next* parent slot, so that a crowded one can be moved down a little at a time before it is due.
+
+pub(super) const LEVELS: usize = 5;
+pub(super) const RING: usize = 512;
+const LEVEL_BITS: usize = 8;
+const TOP: usize = LEVELS - 1;
+
+/// The ticks in one slot of `level`.
+#[inline]
+pub(super) fn width(level: usize) -> u64 {
+    1 << (level * LEVEL_BITS)
+}
+
+/// The first tick of the slot of `level` that holds `tick`.
+#[inline]
+pub(super) fn slot_start(level: usize, tick: u64) -> u64 {
+    tick & !(width(level) - 1)
+}
+
+/// The slot of `level` that holds `tick`, numbered across all levels.
+#[inline]
+pub(super) fn slot(level: usize, tick: u64) -> usize {
+    level * RING + (tick >> (level * LEVEL_BITS)) as usize % RING
+}
+
+/// The lowest level on which `cursor` and `deadline` share a parent slot. It may be above the top one.
+#[inline]
+pub(super) fn natural_level(cursor: u64, deadline: u64) -> usize {
+    ((cursor ^ deadline) | 1).ilog2() as usize / LEVEL_BITS
+}
+
+/// The level for a `deadline` that is not before `cursor`, or `None` if it is beyond the span.
+#[inline]
+pub(super) fn level(cursor: u64, deadline: u64) -> Option<usize> {
+    let level = natural_level(cursor, deadline);
+    if level <= TOP {
+        return Some(level);
+    }
+    // The top level has no parent, so it takes whatever fits its ring.
+    (deadline - slot_start(TOP, cursor) < RING as u64 * width(TOP)).then_some(TOP)
+}

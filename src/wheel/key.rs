@@ -1,0 +1,43 @@
+//! Keys, and the sequence numbers that make each one unique in the process.
+
+use core::num::NonZeroU64;
+
+use crossbeam_utils::atomic::AtomicCell;
+
+/// Names one timer in one [`Wheel`](super::Wheel).
+///
+/// No two timers in a process ever have equal keys, so a spent key, or another wheel's, finds nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub(crate) sequence: NonZeroU64,
+    pub(crate) index: u32,
+}
+
+/// Sequence numbers that a wheel takes from the process at a time. Large enough that the shared counter is cold, and
+/// small enough that making a wheel every 100 ns takes years to exhaust it.
+const BLOCK: u64 = 1 << 14;
+
+static NEXT_BLOCK: AtomicCell<u64> = AtomicCell::new(BLOCK);
+
+/// One wheel's supply of sequence numbers. They rise, and no other wheel is given the same ones.
+#[derive(Default)]
+pub(super) struct Sequences {
+    next: u64,
+}
+
+impl Sequences {
+    #[inline]
+    pub(super) fn take(&mut self) -> NonZeroU64 {
+        if self.next.is_multiple_of(BLOCK) {
+            self.next = NEXT_BLOCK.fetch_add(BLOCK);
+        }
+        let sequence = NonZeroU64::new(self.next).expect("blocks start above zero");
+        self.next += 1;
+        sequence
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn watermark(&self) -> u64 {
+        self.next
+    }
+}

@@ -1,0 +1,228 @@
+//! The wheel against a sorted map, with a brute-force check of its invariants after every step.
+
+use std::collections::{BTreeMap, HashMap};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::geometry::{self, LEVELS, RING};
+use super::*;
+
+impl<T> Wheel<T> {
+    fn check_invariants(&self) {
+        assert!(self.cursor <= self.now);
+        let mut filed = 0;
+        for level in 0..LEVELS {
+            let here = geometry::slot(level, self.cursor);
+            for distance in 0..RING {
+                let slot = level * RING + (here + distance) % RING;
+                let occupied = self.slots.occupancy.distance_from(slot) == Some(0);
+                assert_eq!(occupied, self.slots.chunks(slot) > 0);
+                if !occupied {
+                    continue;
+                }
+                let start = geometry::slot_start(level, self.cursor) + distance as u64 * geometry::width(level);
+                if level > 0 {
+                    assert!(distance > 0, "the cursor is inside a slot that it did not empty");
+                    assert!(self.chores.next <= self.chores.due[level] && self.chores.due[level] <= start);
+                    let crowded = self.slots.chunks(slot) > chores::STEP;
+                    assert!(!crowded || self.chores.due[level] < start, "a crowded slot would move in one step");
+                }
+                for (place, index) in self.slots.iter(slot) {
+                    assert_eq!(self.entries[index].place, place);
+                    assert!(self.entries[index].deadline >= start || start == self.cursor, "filed too late");
+                    filed += 1;
+                }
+            }
+        }
+        for (position, node) in self.overflow.nodes.iter().enumerate() {
+            assert_eq!(self.entries[node.index].place, Place::in_heap(position));
+            assert!(self.overflow.nodes[position.saturating_sub(1) / 2].at <= node.at);
+        }
+        assert_eq!(self.overflow.first_at, self.overflow.nodes.first().map_or(u64::MAX, |node| node.at));
+        assert_eq!(filed + self.overflow.nodes.len(), self.len());
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Op {
+    Insert { offset: i128, copies: usize, stride: u64 },
+    Cancel { pick: usize, count: usize },
+    Reset { pick: usize, offset: i128 },
+    Expire { jump: i128, at_most: usize },
+    ExpireAtNextWake,
+    Shrink,
+    KeepOneIn(u64),
+}
+
+struct Modelled {
+    key: Key,
+    deadline: u64,
+    was_reset: bool,
+}
+
+/// The wheel and its model. Values are insertion numbers, and the map is ordered as the wheel promises to be.
+#[derive(Default)]
+struct Pair {
+    wheel: Wheel<u64>,
+    model: BTreeMap<(u64, u64), Modelled>,
+    sorts_as: HashMap<u64, u64>,
+    keys: Vec<Key>,
+    now: u64,
+}
+
+impl Pair {
+    fn at(&self, offset: i128) -> u64 {
+        (i128::from(self.now) + offset).clamp(0, u64::MAX.into()) as u64
+    }
+
+    fn remember(&mut self, id: u64, timer: Modelled) {
+        let tick = timer.deadline.max(self.now);
+        self.sorts_as.insert(id, tick);
+        self.model.insert((tick, id), timer);
+    }
+
+    fn forget(&mut self, id: u64) -> Option<Modelled> {
+        self.model.remove(&(self.sorts_as.remove(&id)?, id))
+    }
+
+    fn expire(&mut self, now: u64, at_most: usize) -> usize {
+        self.now = self.now.max(now);
+        let fired: Vec<_> = self.wheel.expire(now).take(at_most).collect();
+        for timer in &fired {
+            let tick = self.sorts_as[&timer.value];
+            let expected = self.forget(timer.value).expect("it fires once");
+            assert_eq!((timer.key, timer.deadline), (expected.key, expected.deadline));
+            assert!(tick <= self.now, "early");
+            for (&(earlier, _), overtaken) in self.model.range(..(tick, timer.value)) {
+                assert!(earlier == tick && (overtaken.was_reset || expected.was_reset), "out of order");
+                if expected.was_reset {
+                    break;
+                }
+            }
+        }
+        let still_due = self.model.first_key_value().is_some_and(|(&(tick, _), _)| tick <= self.now);
+        assert!(fired.len() == at_most || !still_due, "a due timer was left");
+        fired.len()
+    }
+
+    fn apply(&mut self, op: Op) {
+        match op {
+            Op::Insert { offset, copies, stride } => {
+                for copy in 0..copies as u64 {
+                    let (id, deadline) = (self.keys.len() as u64, self.at(offset).saturating_add(copy % 7 * stride));
+                    let key = self.wheel.insert(deadline, id);
+                    self.keys.push(key);
+                    self.remember(id, Modelled { key, deadline, was_reset: false });
+                }
+            }
+            Op::Cancel { pick, count } if !self.keys.is_empty() => {
+                for id in (pick % self.keys.len()..self.keys.len()).filter(|id| id % 11 != 0).take(count) {
+                    assert_eq!(self.wheel.cancel(self.keys[id]), self.forget(id as u64).map(|_| id as u64));
+                }
+            }
+            Op::Reset { pick, offset } if !self.keys.is_empty() => {
+                let (id, deadline) = (pick % self.keys.len(), self.at(offset));
+                let timer = self.forget(id as u64);
+                assert_eq!(self.wheel.reset(self.keys[id], deadline), timer.is_some());
+                if let Some(timer) = timer {
+                    self.remember(id as u64, Modelled { deadline, was_reset: true, ..timer });
+                }
+            }
+            Op::Cancel { .. } | Op::Reset { .. } => {}
+            Op::Expire { jump, at_most } => drop(self.expire(self.at(jump), at_most)),
+            Op::ExpireAtNextWake => {
+                if let Some(wake) = self.wheel.next_wake() {
+                    assert!(self.expire(wake, usize::MAX) > 0 || self.wheel.next_wake() > Some(wake), "no progress");
+                }
+            }
+            Op::Shrink => self.wheel.shrink_to_fit(),
+            Op::KeepOneIn(n) => {
+                self.wheel.retain(|_, _, id| id.is_multiple_of(n));
+                (0..self.keys.len() as u64).filter(|id| id % n != 0).for_each(|id| drop(self.forget(id)));
+            }
+        }
+    }
+
+    fn compare(&self) {
+        self.wheel.check_invariants();
+        assert_eq!((self.wheel.len(), self.wheel.now()), (self.model.len(), self.now));
+        let first = self.model.first_key_value().map(|(&(tick, _), _)| tick);
+        assert_eq!(self.wheel.next_wake().is_some(), first.is_some());
+        assert!(self.wheel.next_wake() <= first.map(|tick| tick.max(self.now)));
+        #[cfg(feature = "std")]
+        assert_eq!(self.wheel.earliest().map(|(tick, _)| tick), first);
+    }
+}
+
+/// Distances of every magnitude, often right on a power of two, and now and then into the past.
+fn offset() -> impl Strategy<Value = i128> {
+    prop_oneof![
+        4 => -3..600_i128,
+        3 => (0..20_u32, any::<u64>()).prop_map(|(bits, random)| i128::from(random) % (1 << bits)),
+        2 => (0..44_u32, -1..=1_i128).prop_map(|(bits, near)| (1 << bits) + near),
+        1 => (0..=64_u32, -1..=1_i128).prop_map(|(bits, sign)| sign << bits),
+    ]
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    let at_most = prop_oneof![Just(usize::MAX), 0..3_usize];
+    prop_oneof![
+        8 => offset().prop_map(|offset| Op::Insert { offset, copies: 1, stride: 0 }),
+        2 => (offset(), 1..900_usize, 0..80_u64).prop_map(|(offset, copies, stride)| Op::Insert { offset, copies, stride }),
+        3 => (any::<usize>(), prop_oneof![Just(1), 1..900_usize]).prop_map(|(pick, count)| Op::Cancel { pick, count }),
+        4 => (any::<usize>(), offset()).prop_map(|(pick, offset)| Op::Reset { pick, offset }),
+        4 => (offset(), at_most).prop_map(|(jump, at_most)| Op::Expire { jump, at_most }),
+        6 => Just(Op::ExpireAtNextWake),
+        1 => prop_oneof![Just(Op::Shrink), (1..9_u64).prop_map(Op::KeepOneIn)],
+    ]
+}
+
+fn uptime() -> impl Strategy<Value = u64> {
+    let before_a_boundary = (0..=64_u32, 0..70_000_i128).prop_map(|(bits, gap)| ((1 << bits) - 1 - gap).max(0) as u64);
+    prop_oneof![Just(0), any::<u64>(), before_a_boundary]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_wheel_behaves_as_a_sorted_map(uptime in uptime(), ops in prop::collection::vec(op(), 1..150)) {
+        let mut pair = Pair::default();
+        pair.expire(uptime, usize::MAX);
+        for op in ops {
+            pair.apply(op);
+            pair.compare();
+        }
+        pair.expire(u64::MAX, usize::MAX);
+        pair.compare();
+    }
+
+    /// Timers keep arriving for the same few deadlines while those are moved down ahead of time, level by level.
+    #[test]
+    fn equal_deadlines_keep_their_order_through_every_level(uptime in uptime(), bits in 8..43_u32, copies in 1..400_usize) {
+        let mut pair = Pair::default();
+        pair.expire(uptime, usize::MAX);
+        let target = i128::from(pair.at(1 << bits));
+        for _ in 0..25 {
+            pair.apply(Op::Insert { offset: target - i128::from(pair.now), copies, stride: 1 });
+            pair.apply(Op::ExpireAtNextWake);
+            pair.compare();
+        }
+        pair.expire(u64::MAX, usize::MAX);
+    }
+}
+
+#[test]
+fn a_crowded_slot_is_moved_down_evenly_before_it_is_due() {
+    let mut wheel = Wheel::new();
+    (0..100_000).for_each(|value| _ = wheel.insert(70_000, value));
+    let mut most_steps = 0;
+    for now in 0..70_000 {
+        wheel.now = now;
+        let steps = iter::repeat_with(|| wheel.step(now)).take_while(|step| matches!(step, Step::Worked)).count();
+        most_steps = most_steps.max(steps);
+    }
+    assert!(most_steps <= 4, "{most_steps} steps on one tick");
+    assert!(wheel.expire(70_000).map(|timer| timer.value).eq(0..100_000));
+}
