@@ -7,6 +7,7 @@ use std::time::Duration;
 use criterion::{Criterion, SamplingMode, Throughput};
 
 fn main() {
+    suite::level_the_allocator();
     let criterion = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(1));
     let mut criterion = criterion.measurement_time(Duration::from_millis(300)).nresamples(5000).configure_from_args();
     for case in suite::cases().into_iter().filter(|case| case.standard) {

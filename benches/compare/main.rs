@@ -49,6 +49,7 @@ fn measure(case: Case) -> Outcome {
 }
 
 fn main() {
+    suite::level_the_allocator();
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
     let only = flags.iter().find_map(|flag| flag.strip_prefix("--only="));
     let mut outcomes = Vec::new();

@@ -4,6 +4,9 @@ mod threads;
 mod timer;
 mod wheel;
 
+use std::env;
+use std::process::{self, Command};
+
 /// One run with the given seed. It checks its own result, and returns nanoseconds: per operation unless the case's
 /// name says otherwise.
 pub type Run = Box<dyn Fn(u64) -> f64>;
@@ -19,6 +22,19 @@ pub struct Case {
 
 pub fn cases() -> Vec<Case> {
     [wheel::cases(), timer::cases()].into_iter().flatten().collect()
+}
+
+/// Runs this program again with glibc told to keep freed memory. Otherwise whoever's allocations happen to fall under
+/// its 32 MiB threshold is spared the page faults that the others are timed taking.
+pub fn level_the_allocator() {
+    const TUNABLES: &str = "GLIBC_TUNABLES";
+    if env::var_os(TUNABLES).is_none() {
+        let mut again = Command::new(env::current_exe().unwrap());
+        again
+            .args(env::args().skip(1))
+            .env(TUNABLES, "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184");
+        process::exit(again.status().unwrap().code().unwrap_or(1));
+    }
 }
 
 pub const OURS: &str = "tickwheel";

@@ -187,12 +187,12 @@ impl Engine {
 
     /// Removes the `chosen` entries a page at a time, and hands each to `take` outside the lock.
     pub(super) fn sweep(&self, shard: &Shard, chosen: impl Fn(u64, &Work) -> bool, mut take: impl FnMut(Work)) {
-        for page in 0.. {
+        for part in 0.. {
             let mut state = shard.lock();
-            if page >= state.wheel.pages() {
+            if part >= state.wheel.parts() {
                 return;
             }
-            let keys = state.wheel.page(page).filter(|(_, tick, work)| chosen(*tick, work));
+            let keys = state.wheel.part(part).filter(|(_, tick, work)| chosen(*tick, work));
             let keys: Vec<_> = keys.map(|(key, ..)| key).collect();
             let removed: Vec<_> = keys.into_iter().filter_map(|key| state.remove(key)).collect();
             drop(state);

@@ -23,7 +23,6 @@ pub(super) struct Shard {
 
 pub(super) struct State {
     pub(super) wheel: Wheel<Work>,
-    keep: usize,
     /// The entries that are not sleeps.
     pub(super) tasks: usize,
     pub(super) wall: WallTasks,
@@ -51,8 +50,7 @@ pub(super) enum News {
 impl Shard {
     pub(super) fn new(keep: usize) -> Shard {
         let state = State {
-            wheel: Wheel::new(),
-            keep: keep.max(ALWAYS_KEPT),
+            wheel: Wheel::paged(keep.max(ALWAYS_KEPT)),
             tasks: 0,
             wall: WallTasks::new(),
             scheduled: 0,
@@ -119,7 +117,7 @@ impl Shard {
 impl State {
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Option<Work> {
-        let work = self.wheel.cancel_and_trim(key, self.keep)?;
+        let work = self.wheel.cancel_and_trim(key)?;
         self.tasks -= usize::from(work.is_task());
         self.wall.forget(&work);
         Some(work)

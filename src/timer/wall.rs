@@ -55,12 +55,12 @@ impl Engine {
             return;
         }
         state.wall.least_skew = moment.skew();
-        let pages = state.wheel.pages();
+        let parts = state.wheel.parts();
         drop(state);
 
         let mut tasks: Vec<(SystemTime, Key)> = Vec::new();
-        for page in 0..pages {
-            tasks.extend(shard.lock().wheel.page(page).filter_map(|(key, _, work)| Some((work.wall_time()?, key))));
+        for part in 0..parts {
+            tasks.extend(shard.lock().wheel.part(part).filter_map(|(key, _, work)| Some((work.wall_time()?, key))));
         }
         // Those that the step made overdue fire in the order in which they are refiled.
         tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence));

@@ -18,6 +18,8 @@ pub(super) struct Chores {
     pub(super) next: u64,
     /// For each level, the chunks still to move ahead of time on this tick.
     pub(super) quota: [u64; LEVELS],
+    /// For each level, the start of the last slot that was moved ahead of time.
+    pub(super) moved_ahead: [u64; LEVELS],
 }
 
 /// When work begins on a slot of `level` that has `chunks` and starts at `start`.
@@ -28,7 +30,7 @@ pub(super) fn begins(level: usize, start: u64, chunks: u64) -> u64 {
 
 impl Chores {
     pub(super) fn new() -> Self {
-        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS] }
+        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS], moved_ahead: [0; LEVELS] }
     }
 
     #[inline]

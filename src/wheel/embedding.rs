@@ -1,6 +1,7 @@
 //! What the layers above need beyond the public calls: bounded steps, a look ahead, and memory that goes back by itself.
 
 use super::advance::Step;
+use super::entries::Entries;
 use super::geometry::{self, LEVELS};
 use super::slots::CHUNK;
 use super::{Key, Wheel};
@@ -18,6 +19,11 @@ pub(crate) enum Due {
 const FEW: usize = 32;
 
 impl<T> Wheel<T> {
+    /// A wheel that holds all timers beyond the first `kept` in pages, which it frees as they empty.
+    pub(crate) fn paged(kept: usize) -> Self {
+        Wheel { entries: Entries::new(kept), ..Wheel::new() }
+    }
+
     /// Moves the wheel's time without taking any timer.
     pub(crate) fn set_now(&mut self, now: u64) {
         self.now = self.now.max(now);
@@ -42,11 +48,7 @@ impl<T> Wheel<T> {
     /// Like [`next_wake`](Self::next_wake), but before the wheel's time if timers are overdue, exact if there are
     /// few, and `u64::MAX` if there are none.
     pub(crate) fn next_work(&self) -> u64 {
-        if self.len() <= FEW {
-            self.earliest().map_or(u64::MAX, |(tick, _)| tick)
-        } else {
-            self.next_firing().min(self.chores.next)
-        }
+        if self.len() <= FEW { self.earliest().map_or(u64::MAX, |(tick, _)| tick) } else { self.next_event() }
     }
 
     /// When the wheel needs a call on account of a timer that was just set for `deadline`.
@@ -100,24 +102,27 @@ impl<T> Wheel<T> {
         self.sequences.watermark()
     }
 
-    /// Cancels a timer, and frees a bounded share of what a burst has left beyond room for `keep` timers.
-    #[inline]
-    pub(crate) fn cancel_and_trim(&mut self, key: Key, keep: usize) -> Option<T> {
+    /// Cancels a timer of a paged wheel, and frees a bounded share of what a burst has left.
+    #[inline(always)]
+    pub(crate) fn cancel_and_trim(&mut self, key: Key) -> Option<T> {
         let value = self.cancel(key)?;
-        if self.entries.retire_page(key.index, keep) {
-            self.trim(keep);
+        if self.entries.emptied_a_page(key.index) {
+            self.trim();
         }
         Some(value)
     }
 
-    /// Runs once for each page freed, so its share must outweigh the chunks of a page's timers.
-    #[cold]
-    fn trim(&mut self, keep: usize) {
+    /// Runs once for each page that empties, so its share must outweigh the chunks of a page's timers.
+    #[inline(never)]
+    fn trim(&mut self) {
         const SHARE: usize = 512;
-        let excess = self.slots.spare_chunks().saturating_sub(keep / CHUNK);
+        let excess = self.slots.spare_chunks().saturating_sub(SHARE + self.capacity() / CHUNK);
         if excess > 0 {
+            self.slots.settle();
             self.slots.shrink_by(excess.min(SHARE), |index, place| self.entries[index].place = place);
         }
-        super::give_back(&mut self.overflow.nodes);
+        if self.overflow.nodes.capacity() > 2 * self.overflow.nodes.len() + self.capacity() {
+            self.overflow.nodes.shrink_to_fit();
+        }
     }
 }

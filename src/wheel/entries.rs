@@ -1,6 +1,10 @@
-//! Where timers live: slabs of a bounded size, so that growing never copies much and a drained page can be freed.
+//! Where timers live: in one slab, and in pages beyond it if that is given a bound.
+//!
+//! A plain wheel is fastest with the one slab. A wheel under a lock needs pages, because it can neither stop to copy
+//! a slab that has filled up, nor keep it once it has drained.
 
 use alloc::vec::Vec;
+use core::mem;
 use core::num::NonZeroU64;
 use core::ops::{Index, IndexMut};
 
@@ -9,6 +13,7 @@ use slab::Slab;
 use super::key::Key;
 use super::slots::Place;
 
+pub(super) const MAX_TIMERS: usize = 1 << 30;
 const PAGE: usize = 4096;
 const NO_PAGE: usize = usize::MAX;
 
@@ -26,181 +31,159 @@ struct Page<T> {
     next_open: usize,
 }
 
-/// Inserts go to the page that most recently gained room. That reuses memory which is still in cache, and it leaves
-/// the pages further down the stack to drain after a burst.
 pub(super) struct Entries<T> {
+    main: Slab<Entry<T>>,
+    /// Indices from here up are in pages.
+    bound: usize,
     pages: Vec<Page<T>>,
+    in_pages: usize,
+    /// The page that most recently gained room. Filling that one reuses memory which is still in cache, and leaves
+    /// the pages further down the stack to drain after a burst.
     open: usize,
-    #[cfg(feature = "std")]
+    /// The page that emptied last. Keeping it stops one timer from freeing and allocating a page over and over.
     spare: usize,
-    len: usize,
-}
-
-#[inline]
-fn split(index: u32) -> (usize, usize) {
-    (index as usize / PAGE, index as usize % PAGE)
-}
-
-#[inline]
-fn join(page: usize, offset: usize) -> u32 {
-    (page * PAGE + offset) as u32
 }
 
 impl<T> Entries<T> {
-    pub(super) fn new() -> Self {
-        Entries {
-            pages: Vec::new(),
-            open: NO_PAGE,
-            #[cfg(feature = "std")]
-            spare: NO_PAGE,
-            len: 0,
-        }
+    pub(super) fn new(bound: usize) -> Self {
+        Entries { main: Slab::new(), bound, pages: Vec::new(), in_pages: 0, open: NO_PAGE, spare: NO_PAGE }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.main.len() + self.in_pages
     }
 
     /// Stores the entry that `make` builds for the index it is given.
     #[inline(always)]
     pub(super) fn insert_with(&mut self, make: impl FnOnce(u32) -> Entry<T>) -> u32 {
-        if self.open >= self.pages.len() {
-            self.add_page();
-        }
-        let page = &mut self.pages[self.open];
-        let index = join(self.open, page.slab.vacant_key());
-        page.slab.insert(make(index));
-        if page.slab.len() == PAGE {
-            self.open = page.next_open;
-        }
-        self.len += 1;
+        let (slab, base) = if self.main.len() < self.bound { (&mut self.main, 0) } else { self.claim_room_in_a_page() };
+        let index = (base + slab.vacant_key()) as u32;
+        slab.insert(make(index));
         index
     }
 
-    #[cold]
-    fn add_page(&mut self) {
-        assert!(self.pages.len() < u32::MAX as usize / PAGE, "a wheel holds fewer than 2^32 timers");
-        // The first page grows by doubling, to keep a small wheel small.
-        let capacity = if self.pages.is_empty() { 0 } else { PAGE };
-        self.pages.push(Page { slab: Slab::with_capacity(capacity), next_open: NO_PAGE });
-        self.open = self.pages.len() - 1;
+    fn claim_room_in_a_page(&mut self) -> (&mut Slab<Entry<T>>, usize) {
+        if self.open == NO_PAGE {
+            assert!(self.len() < MAX_TIMERS, "a wheel holds at most 2^30 timers");
+            self.open = self.pages.len();
+            self.pages.push(Page { slab: Slab::with_capacity(PAGE), next_open: NO_PAGE });
+        }
+        let (page, base) = (&mut self.pages[self.open], self.bound + self.open * PAGE);
+        if page.slab.len() == PAGE - 1 {
+            self.open = page.next_open;
+        }
+        self.in_pages += 1;
+        (&mut page.slab, base)
     }
 
-    #[inline]
+    /// The page and the offset in it, for an index beyond the main slab.
+    #[inline(always)]
+    fn paged(&self, index: u32) -> Option<(usize, usize)> {
+        (index as usize).checked_sub(self.bound).map(|beyond| (beyond / PAGE, beyond % PAGE))
+    }
+
+    #[inline(always)]
+    fn at(&self, index: u32) -> Option<&Entry<T>> {
+        match self.paged(index) {
+            None => self.main.get(index as usize),
+            Some((page, offset)) => self.pages.get(page)?.slab.get(offset),
+        }
+    }
+
+    #[inline(always)]
+    fn at_mut(&mut self, index: u32) -> Option<&mut Entry<T>> {
+        match self.paged(index) {
+            None => self.main.get_mut(index as usize),
+            Some((page, offset)) => self.pages.get_mut(page)?.slab.get_mut(offset),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn get(&self, key: Key) -> Option<&Entry<T>> {
-        let (page, offset) = split(key.index);
-        self.pages.get(page)?.slab.get(offset).filter(|entry| entry.sequence == key.sequence)
+        self.at(key.index).filter(|entry| entry.sequence == key.sequence)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get_mut(&mut self, key: Key) -> Option<&mut Entry<T>> {
-        let (page, offset) = split(key.index);
-        self.pages.get_mut(page)?.slab.get_mut(offset).filter(|entry| entry.sequence == key.sequence)
+        self.at_mut(key.index).filter(|entry| entry.sequence == key.sequence)
     }
 
     /// Removes the entry at `index`, if there is one and it is `wanted`.
     #[inline(always)]
     pub(super) fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&Entry<T>) -> bool) -> Option<Entry<T>> {
-        let (number, offset) = split(index);
-        let page = self.pages.get_mut(number)?;
-        if !wanted(page.slab.get(offset)?) {
+        if !wanted(self.at(index)?) {
             return None;
         }
-        let entry = page.slab.try_remove(offset)?;
-        if page.slab.len() == PAGE - 1 {
-            page.next_open = self.open;
-            self.open = number;
-        }
-        self.len -= 1;
-        Some(entry)
-    }
-
-    pub(super) fn pages(&self) -> usize {
-        self.pages.len()
-    }
-
-    pub(super) fn page(&self, number: usize) -> impl Iterator<Item = (Key, &Entry<T>)> {
-        let entries = self.pages.get(number).into_iter().flat_map(|page| &page.slab);
-        entries.map(move |(offset, entry)| (Key { sequence: entry.sequence, index: join(number, offset) }, entry))
-    }
-
-    pub(super) fn capacity(&self) -> usize {
-        self.pages.iter().map(|page| page.slab.capacity().min(PAGE)).sum()
-    }
-
-    pub(super) fn reserve(&mut self, additional: usize) {
-        let mut missing = additional;
-        for number in 0.. {
-            if missing == 0 {
-                break;
-            }
-            if number == self.pages.len() {
-                self.add_page();
-            }
-            let slab = &mut self.pages[number].slab;
-            let share = missing.min(PAGE - slab.len());
-            // Rounding up keeps repeated small reservations amortised, and later doubling within the page.
-            slab.reserve_exact((slab.len() + share).next_power_of_two() - slab.len());
-            missing -= share;
-        }
-        self.restack();
-    }
-
-    pub(super) fn shrink_to_fit(&mut self) {
-        while self.pages.pop_if(|page| page.slab.is_empty()).is_some() {}
-        self.pages.shrink_to_fit();
-        self.pages.iter_mut().for_each(|page| page.slab.shrink_to_fit());
-        self.restack();
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.pages.iter_mut().for_each(|page| page.slab.clear());
-        self.len = 0;
-        self.restack();
-    }
-
-    /// Rebuilds the stack of pages with room, the lowest on top.
-    fn restack(&mut self) {
-        self.open = NO_PAGE;
-        for (number, page) in self.pages.iter_mut().enumerate().rev() {
-            if page.slab.len() < PAGE {
-                page.next_open = self.open;
-                self.open = number;
-            }
+        match self.paged(index) {
+            None => self.main.try_remove(index as usize),
+            Some((page, offset)) => self.yield_room_in(page).try_remove(offset),
         }
     }
 
-    /// Call after removing `index`. If that emptied a page beyond the first `keep` entries, it becomes the spare and
-    /// the last spare is freed. Keeping one stops a single timer from freeing and allocating a page over and over.
-    #[cfg(feature = "std")]
-    #[inline]
-    pub(super) fn retire_page(&mut self, index: u32, keep: usize) -> bool {
-        let (number, _) = split(index);
-        let retires = number * PAGE >= keep && number != self.spare && self.pages[number].slab.is_empty();
-        if retires
-            && let Some(page) = self.pages.get_mut(core::mem::replace(&mut self.spare, number))
+    /// Accounts for an entry that is about to leave page `number`.
+    #[inline(always)]
+    fn yield_room_in(&mut self, number: usize) -> &mut Slab<Entry<T>> {
+        self.in_pages -= 1;
+        match self.pages[number].slab.len() {
+            PAGE => self.pages[number].next_open = mem::replace(&mut self.open, number),
+            1 if number != self.spare => self.replace_spare(number),
+            _ => {}
+        }
+        &mut self.pages[number].slab
+    }
+
+    #[cold]
+    fn replace_spare(&mut self, number: usize) {
+        if let Some(page) = self.pages.get_mut(mem::replace(&mut self.spare, number))
             && page.slab.is_empty()
         {
             page.slab = Slab::new();
         }
-        retires
+    }
+
+    /// Whether the entry that was at `index` was the last in its page.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(super) fn emptied_a_page(&self, index: u32) -> bool {
+        self.paged(index).is_some_and(|(page, _)| self.pages[page].slab.is_empty())
+    }
+
+    /// The main slab and the pages.
+    pub(super) fn parts(&self) -> usize {
+        1 + self.pages.len()
+    }
+
+    pub(super) fn part(&self, number: usize) -> impl Iterator<Item = (Key, &Entry<T>)> {
+        let (slab, base) = match number.checked_sub(1) {
+            None => (&self.main, 0),
+            Some(page) => (&self.pages[page].slab, self.bound + page * PAGE),
+        };
+        slab.iter().map(move |(offset, entry)| (Key { sequence: entry.sequence, index: (base + offset) as u32 }, entry))
+    }
+
+    /// For managing capacity, which pages do by themselves.
+    pub(super) fn main(&mut self) -> &mut Slab<Entry<T>> {
+        &mut self.main
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.main.capacity()
     }
 }
 
 impl<T> Index<u32> for Entries<T> {
     type Output = Entry<T>;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &Entry<T> {
-        let (page, offset) = split(index);
-        &self.pages[page].slab[offset]
+        self.at(index).expect("a filed index has an entry")
     }
 }
 
 impl<T> IndexMut<u32> for Entries<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut Entry<T> {
-        let (page, offset) = split(index);
-        &mut self.pages[page].slab[offset]
+        self.at_mut(index).expect("a filed index has an entry")
     }
 }

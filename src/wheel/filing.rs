@@ -3,21 +3,20 @@
 //! Equal deadlines keep their order because, of two timers with one deadline, the older is always on a lower level,
 //! or earlier in the same slot.
 
-use super::Wheel;
-use super::geometry;
+use super::geometry::{self, LEVELS, RING};
 use super::slots::Place;
+use super::{FITS_IN_CACHE, Wheel};
 
 impl<T> Wheel<T> {
     /// Files a timer whose deadline the caller has just set.
     #[inline(never)]
     pub(super) fn file_new(&mut self, index: u32, deadline: u64) {
         if self.slots.is_wasteful(self.entries.len()) {
-            self.slots.merge_sparse(|index, place| self.entries[index].place = place);
+            self.slots.collect_garbage(|index, place| self.entries[index].place = place);
         }
-        if deadline > self.now {
-            self.file(index, deadline);
-        } else if self.cursor == self.now && self.overflow.first_at > self.now {
-            self.file_on_level(0, index, self.now);
+        if deadline > self.now || (self.cursor == self.now && self.overflow.first_at > self.now) {
+            let tick = deadline.max(self.now);
+            self.file(index, |cursor, _| by_deadline(cursor, tick));
         } else {
             // It sorts as the wheel's time, which the cursor has yet to reach. A cascade would forget that time,
             // since it sees only the deadline; the heap remembers it.
@@ -25,32 +24,47 @@ impl<T> Wheel<T> {
         }
     }
 
-    /// Files a timer for a `deadline` that is not before the cursor.
+    /// Files a timer in the slot and for the tick that `target` chooses, given the cursor and the timer's deadline.
     #[inline(always)]
-    pub(super) fn file(&mut self, index: u32, deadline: u64) {
-        match geometry::level(self.cursor, deadline) {
-            Some(level) => self.file_on_level(level, index, deadline),
-            None => self.overflow.push(deadline, false, index, &mut self.entries),
+    pub(super) fn file(&mut self, index: u32, target: impl FnOnce(u64, u64) -> (usize, u64)) {
+        let entry = &mut self.entries[index];
+        let (mut slot, tick) = target(self.cursor, entry.deadline);
+        if slot >= LEVELS * RING {
+            match geometry::top_slot(self.cursor, tick) {
+                Some(on_top) => slot = on_top,
+                None => return self.overflow.push(tick, false, index, &mut self.entries),
+            }
+        }
+        if let Some(place) = self.slots.try_push(slot, index) {
+            entry.place = place;
+            return;
+        }
+        let (place, chunks) = self.slots.push_in_new_chunk(slot, index);
+        entry.place = place;
+        match slot / RING {
+            0 => self.next_tick = self.next_tick.min(tick),
+            level => self.chores.slot_grew(level, geometry::slot_start(level, tick), chunks),
         }
     }
 
+    /// As [`unfile`](Self::unfile), for a place whose chunk is unlikely to be in cache.
     #[inline(always)]
-    pub(super) fn file_on_level(&mut self, level: usize, index: u32, tick: u64) {
-        let slot = geometry::slot(level, tick);
-        self.entries[index].place = self.slots.try_push(slot, index).unwrap_or_else(|| {
-            let place = self.slots.push_in_new_chunk(slot, index);
-            if level > 0 {
-                self.chores.slot_grew(level, geometry::slot_start(level, tick), self.slots.chunks(slot));
-            }
-            place
-        });
+    pub(super) fn unfile_soon(&mut self, place: Place) {
+        if self.entries.len() <= FITS_IN_CACHE || !self.slots.remove_soon(place) {
+            self.unfile(place);
+        }
     }
 
     #[inline(always)]
     pub(super) fn unfile(&mut self, place: Place) {
-        match place.heap_position() {
-            Some(position) => self.overflow.remove(position, &mut self.entries),
-            None => self.slots.remove(place),
+        if !self.slots.remove(place) {
+            self.overflow.remove(place, &mut self.entries);
         }
     }
+}
+
+/// Where a timer belongs whose `deadline` is not before the `cursor`.
+#[inline(always)]
+pub(super) fn by_deadline(cursor: u64, deadline: u64) -> (usize, u64) {
+    (geometry::natural_slot(cursor, deadline), deadline)
 }

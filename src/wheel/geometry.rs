@@ -37,19 +37,17 @@ pub(super) fn slot(level: usize, tick: u64) -> usize {
     level * RING + (tick >> (level * LEVEL_BITS)) as usize % RING
 }
 
-/// The lowest level on which `cursor` and `deadline` share a parent slot. It may be above the top one.
+/// The slot for a `deadline` that is not before `cursor`: it is on the lowest level where they share a parent slot.
+/// That may be above the top level.
 #[inline]
-pub(super) fn natural_level(cursor: u64, deadline: u64) -> usize {
-    ((cursor ^ deadline) | 1).ilog2() as usize / LEVEL_BITS
+pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
+    let shift = ((cursor ^ deadline) | 1).ilog2() as usize & !(LEVEL_BITS - 1);
+    shift * (RING / LEVEL_BITS) + (deadline >> shift) as usize % RING
 }
 
-/// The level for a `deadline` that is not before `cursor`, or `None` if it is beyond the span.
-#[inline]
-pub(super) fn level(cursor: u64, deadline: u64) -> Option<usize> {
-    let level = natural_level(cursor, deadline);
-    if level <= TOP {
-        return Some(level);
-    }
+/// The slot for a `deadline` whose natural one is above the top level, or `None` if it is beyond the span.
+#[cold]
+pub(super) fn top_slot(cursor: u64, deadline: u64) -> Option<usize> {
     // The top level has no parent, so it takes whatever fits its ring.
-    (deadline - slot_start(TOP, cursor) < RING as u64 * width(TOP)).then_some(TOP)
+    (deadline - slot_start(TOP, cursor) < RING as u64 * width(TOP)).then(|| slot(TOP, deadline))
 }

@@ -11,7 +11,6 @@ mod entries;
 mod filing;
 mod geometry;
 mod key;
-mod occupancy;
 mod overflow;
 mod slots;
 #[cfg(test)]
@@ -24,11 +23,14 @@ use advance::Step;
 use chores::Chores;
 #[cfg(feature = "std")]
 pub(crate) use embedding::Due;
-use entries::{Entries, Entry};
+use entries::{Entries, Entry, MAX_TIMERS};
 pub use key::Key;
 use key::Sequences;
 use overflow::Overflow;
 use slots::{CHUNK, Place, Slots};
+
+/// With more timers than this, entries and chunks are likely to be out of cache, and are best touched in batches.
+const FITS_IN_CACHE: usize = 1 << 13;
 
 /// A set of values, each with a deadline, that gives them back as their deadlines pass.
 ///
@@ -56,6 +58,8 @@ pub struct Wheel<T> {
     chores: Chores,
     sequences: Sequences,
     cursor: u64,
+    /// No later than the first occupied slot of level 0, and not before the cursor.
+    next_tick: u64,
     now: u64,
 }
 
@@ -74,12 +78,13 @@ impl<T> Wheel<T> {
     /// An empty wheel at time 0. It allocates nothing until the first insert.
     pub fn new() -> Self {
         Wheel {
-            entries: Entries::new(),
+            entries: Entries::new(MAX_TIMERS),
             slots: Slots::new(),
             overflow: Overflow::new(),
             chores: Chores::new(),
             sequences: Sequences::default(),
             cursor: 0,
+            next_tick: u64::MAX,
             now: 0,
         }
     }
@@ -99,15 +104,14 @@ impl<T> Wheel<T> {
     ///
     /// # Panics
     ///
-    /// If the wheel is full, at a little under 2^32 timers.
-    #[inline]
+    /// If the wheel is full, at 2^30 timers.
+    #[inline(always)]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
         let sequence = self.sequences.take();
-        let slot = geometry::slot(geometry::natural_level(self.cursor, deadline), deadline);
         let mut place = None;
         let index = self.entries.insert_with(|index| {
             if deadline > self.now {
-                place = self.slots.try_push(slot, index);
+                place = self.slots.try_push(geometry::natural_slot(self.cursor, deadline), index);
             }
             Entry { sequence, deadline, place: place.unwrap_or(Place::UNFILED), value }
         });
@@ -118,10 +122,10 @@ impl<T> Wheel<T> {
     }
 
     /// Removes a timer and returns its value, or `None` if it has fired or was cancelled.
-    #[inline]
+    #[inline(always)]
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         let entry = self.entries.remove_if(key.index, |entry| entry.sequence == key.sequence)?;
-        self.unfile(entry.place);
+        self.unfile_soon(entry.place);
         Some(entry.value)
     }
 
@@ -134,7 +138,7 @@ impl<T> Wheel<T> {
         let stays = deadline >= entry.deadline && deadline > self.now && place.heap_position().is_none();
         entry.deadline = deadline;
         if !stays {
-            self.unfile(place);
+            self.unfile_soon(place);
             self.file_new(key.index, deadline);
         }
         true
@@ -178,7 +182,7 @@ impl<T> Wheel<T> {
     /// have to move between levels: that call yields nothing, and this time moves forward.
     #[inline]
     pub fn next_wake(&self) -> Option<u64> {
-        (!self.is_empty()).then(|| self.next_firing().min(self.chores.next).max(self.now))
+        (!self.is_empty()).then(|| self.next_event().max(self.now))
     }
 
     /// The wheel's time: the largest `now` it has been given.
@@ -218,22 +222,22 @@ impl<T> Wheel<T> {
 
     /// Each timer's key, deadline and value, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (Key, u64, &T)> {
-        (0..self.pages()).flat_map(|page| self.page(page))
+        (0..self.parts()).flat_map(|part| self.part(part))
     }
 
-    /// The timers come in this many pages of a bounded size.
-    pub(crate) fn pages(&self) -> usize {
-        self.entries.pages()
+    /// The timers come in this many parts, each of a bounded size if the wheel is paged.
+    pub(crate) fn parts(&self) -> usize {
+        self.entries.parts()
     }
 
-    pub(crate) fn page(&self, page: usize) -> impl Iterator<Item = (Key, u64, &T)> {
-        self.entries.page(page).map(|(key, entry)| (key, entry.deadline, &entry.value))
+    pub(crate) fn part(&self, part: usize) -> impl Iterator<Item = (Key, u64, &T)> {
+        self.entries.part(part).map(|(key, entry)| (key, entry.deadline, &entry.value))
     }
 
     /// Cancels each timer for whose key, deadline and value `keep` returns false.
     pub fn retain(&mut self, mut keep: impl FnMut(Key, u64, &mut T) -> bool) {
-        for page in 0..self.pages() {
-            for key in self.page(page).map(|(key, ..)| key).collect::<Vec<_>>() {
+        for part in 0..self.parts() {
+            for key in self.part(part).map(|(key, ..)| key).collect::<Vec<_>>() {
                 let entry = &mut self.entries[key.index];
                 if !keep(key, entry.deadline, &mut entry.value) {
                     self.cancel(key);
@@ -246,7 +250,7 @@ impl<T> Wheel<T> {
     pub fn clear(&mut self) {
         // One at a time, so that a destructor which panics leaves a sound wheel.
         self.retain(|_, _, _| false);
-        self.entries.clear();
+        self.entries.main().clear();
     }
 
     /// How many timers the wheel has room for.
@@ -258,31 +262,28 @@ impl<T> Wheel<T> {
     ///
     /// # Panics
     ///
-    /// If that would make 2^32 or more.
+    /// If that would make more than 2^30.
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
-        assert!(self.len().saturating_add(additional) < u32::MAX as usize, "a wheel holds fewer than 2^32 timers");
-        self.entries.reserve(additional);
+        assert!(self.len().saturating_add(additional) <= MAX_TIMERS, "a wheel holds at most 2^30 timers");
+        self.entries.main().reserve(additional);
+        if additional > 0 {
+            self.slots.add_levels(geometry::slot(1, 0));
+        }
         // Each occupied slot has a chunk that is partly filled.
         self.slots.reserve_chunks(additional / CHUNK + additional.min(geometry::RING));
     }
 
     /// Frees the memory that cancelled and expired timers left behind, as far as the live ones allow.
     pub fn shrink_to_fit(&mut self) {
-        self.entries.shrink_to_fit();
+        self.slots.settle();
+        self.entries.main().shrink_to_fit();
         self.overflow.nodes.shrink_to_fit();
         if self.is_empty() {
-            self.slots = Slots::new();
+            (self.slots, self.chores, self.next_tick) = (Slots::new(), Chores::new(), u64::MAX);
         } else {
             self.slots.shrink_by(self.slots.spare_chunks(), |index, place| self.entries[index].place = place);
         }
-    }
-}
-
-/// Frees a vector's spare capacity once it is a sixteenth of the length: often enough that each release is short.
-fn give_back<T>(vector: &mut Vec<T>) {
-    if vector.capacity() - vector.len() > vector.len() / 16 {
-        vector.shrink_to_fit();
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Node {
 
 impl Node {
     fn precedes(&self, other: &Node) -> bool {
-        (self.at, self.arrival) < (other.at, other.arrival)
+        (self.at, self.set_overdue, self.arrival) < (other.at, other.set_overdue, other.arrival)
     }
 }
 
@@ -34,6 +34,7 @@ impl Overflow {
         Overflow { nodes: Vec::new(), arrivals: 0, first_at: u64::MAX }
     }
 
+    #[inline(never)]
     pub(super) fn push<T>(&mut self, at: u64, set_overdue: bool, index: u32, entries: &mut Entries<T>) {
         self.arrivals += 1;
         let node = Node { at, arrival: self.arrivals, index, set_overdue };
@@ -42,8 +43,8 @@ impl Overflow {
     }
 
     #[inline(never)]
-    pub(super) fn remove<T>(&mut self, position: usize, entries: &mut Entries<T>) {
-        let last = self.nodes.pop().expect("the position is in the heap");
+    pub(super) fn remove<T>(&mut self, place: Place, entries: &mut Entries<T>) {
+        let (position, last) = place.heap_position().zip(self.nodes.pop()).expect("the place is in the heap");
         if position < self.nodes.len() {
             self.settle(position, last, entries);
         } else if self.nodes.is_empty() {

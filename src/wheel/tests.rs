@@ -22,7 +22,9 @@ impl<T> Wheel<T> {
                     continue;
                 }
                 let start = geometry::slot_start(level, self.cursor) + distance as u64 * geometry::width(level);
-                if level > 0 {
+                if level == 0 {
+                    assert!((self.cursor..=start).contains(&self.next_tick));
+                } else {
                     assert!(distance > 0, "the cursor is inside a slot that it did not empty");
                     assert!(self.chores.next <= self.chores.due[level] && self.chores.due[level] <= start);
                     let crowded = self.slots.chunks(slot) > chores::STEP;
@@ -187,9 +189,18 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_wheel_behaves_as_a_sorted_map(uptime in uptime(), ops in prop::collection::vec(op(), 1..150)) {
+    fn the_wheel_behaves_as_a_sorted_map(
+        uptime in uptime(),
+        paged in any::<bool>(),
+        large in prop::bool::weighted(0.15),
+        ops in prop::collection::vec(op(), 1..150),
+    ) {
         let mut pair = Pair::default();
+        if paged {
+            pair.wheel.entries = Entries::new(100);
+        }
         pair.expire(uptime, usize::MAX);
+        pair.apply(Op::Insert { offset: 1 << 18, copies: if large { FITS_IN_CACHE + 500 } else { 0 }, stride: 9999 });
         for op in ops {
             pair.apply(op);
             pair.compare();

@@ -49,28 +49,28 @@ impl<V: Value> Contender for tickwheel::Wheel<V> {
         wheel
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> Self::Handle {
         self.insert(deadline, value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, key: Self::Handle) -> Option<V> {
         self.cancel(key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset(&mut self, key: Self::Handle, deadline: u64) -> Self::Handle {
         assert!(self.reset(key, deadline));
         key
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, mut fired: impl FnMut(V)) {
         self.expire(now).for_each(|timer| fired(timer.value));
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_wake(&mut self) -> Option<u64> {
         Self::next_wake(self)
     }
@@ -87,28 +87,28 @@ impl<V: Value> Contender for timer_queue::TimerQueue<V> {
         queue
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> Self::Handle {
         self.insert(deadline, value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, timer: Self::Handle) -> Option<V> {
         Some(self.remove(timer))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset(&mut self, timer: Self::Handle, deadline: u64) -> Self::Handle {
         self.reset(timer, deadline);
         timer
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, fired: impl FnMut(V)) {
         std::iter::from_fn(|| self.poll(now)).for_each(fired);
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_wake(&mut self) -> Option<u64> {
         self.next_timeout()
     }
@@ -127,7 +127,7 @@ impl<W, V> ByInstant<W, V> {
         ByInstant { inner: make(origin), origin, fired: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn instant(&self, tick: u64) -> Instant {
         self.origin + Duration::from_millis(tick)
     }
@@ -148,33 +148,33 @@ impl<V: Value> Contender for Nexus<V> {
         Self::with(|origin| nexus_timer::Wheel::unbounded(capacity + 1, origin))
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> Self::Handle {
         self.inner.schedule(self.instant(deadline), value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, handle: Self::Handle) -> Option<V> {
         self.inner.cancel(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset(&mut self, handle: Self::Handle, deadline: u64) -> Self::Handle {
         self.inner.reschedule(handle, self.instant(deadline))
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, fired: impl FnMut(V)) {
         self.inner.poll_and_rebalance(self.instant(now), &mut self.fired);
         self.fired.drain(..).for_each(fired);
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_wake(&mut self) -> Option<u64> {
         self.tick(self.inner.next_deadline())
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, handle: Self::Handle) {
         self.inner.free(handle);
     }
@@ -201,23 +201,23 @@ impl<V: Value> Contender for SlabWheel<V> {
         wheel
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> Self::Handle {
         self.inner.insert(self.instant(deadline), value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, key: Self::Handle) -> Option<V> {
         self.inner.remove(key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, mut fired: impl FnMut(V)) {
         self.inner.advance_to(self.instant(now));
         self.inner.drain_expired().for_each(|(_, value)| fired(value));
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_wake(&mut self) -> Option<u64> {
         self.tick(self.inner.next_expiry())
     }

@@ -23,19 +23,19 @@ impl<V: Value> Contender for FlagHeap<V> {
         FlagHeap { heap: BinaryHeap::with_capacity(capacity), values: Slab::with_capacity(capacity) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> usize {
         let key = self.values.insert(Some(value));
         self.heap.push(Reverse((deadline, key)));
         key
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, key: usize) -> Option<V> {
         self.values[key].take()
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, mut fired: impl FnMut(V)) {
         while let Some(&Reverse((deadline, key))) = self.heap.peek()
             && deadline <= now
@@ -88,7 +88,7 @@ impl<V: Value> Contender for IndexedHeap<V> {
         IndexedHeap { heap: Vec::with_capacity(capacity), timers: Slab::with_capacity(capacity) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, deadline: u64, value: V) -> usize {
         let key = self.timers.insert((0, value));
         self.heap.push((deadline, key));
@@ -96,7 +96,7 @@ impl<V: Value> Contender for IndexedHeap<V> {
         key
     }
 
-    #[inline]
+    #[inline(always)]
     fn cancel(&mut self, key: usize) -> Option<V> {
         let (position, value) = self.timers.remove(key);
         let last = self.heap.pop()?;
@@ -106,13 +106,13 @@ impl<V: Value> Contender for IndexedHeap<V> {
         Some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset(&mut self, key: usize, deadline: u64) -> usize {
         self.sift(self.timers[key].0, (deadline, key));
         key
     }
 
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, now: u64, mut fired: impl FnMut(V)) {
         while let Some(&(deadline, key)) = self.heap.first()
             && deadline <= now

@@ -14,16 +14,14 @@ pub struct Rig<C: Contender> {
 }
 
 impl<C: Contender> Rig<C> {
-    /// Empty, at a random uptime. It has been filled once, so that no contender is timed taking page faults.
+    /// Empty, at a random uptime.
     pub fn new(population: usize, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let now = random.u64(0..1 << 36);
         let handles = std::iter::repeat_with(|| None).take(population).collect();
-        let mut rig = Rig { timers: C::new(population, now), now, random, handles, fired: Vec::new() };
+        let mut rig =
+            Rig { timers: C::new(population, now), now, random, handles, fired: Vec::with_capacity(population) };
         rig.advance(now);
-        (0..population).for_each(|id| rig.arm(id, 1));
-        rig.advance(now + 1);
-        rig.forget_fired();
         rig
     }
 

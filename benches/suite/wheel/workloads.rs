@@ -22,9 +22,11 @@ fn span(n: usize) -> u64 {
 pub fn fill_and_drain<C: Contender>(n: usize, seed: u64, spread: u64, step: u64) -> (f64, f64) {
     let (mut filling, mut draining, mut done) = (Duration::ZERO, Duration::ZERO, 0);
     let mut random = Rng::with_seed(seed);
-    // Enough side by side that reading the clock costs nothing in comparison.
-    let mut rigs: Vec<_> = (0..300_usize.div_ceil(n)).map(|_| Rig::<C>::new(n, random.u64(..))).collect();
+    // Leaves the allocator with memory that is already mapped.
+    drop(steady::<C>(n, seed));
     while done < MIN_OPS {
+        // Enough side by side that reading the clock costs nothing in comparison.
+        let mut rigs: Vec<_> = (0..300_usize.div_ceil(n)).map(|_| Rig::<C>::new(n, random.u64(..))).collect();
         let delays: Vec<_> = (0..n * rigs.len()).map(|_| random.u64(1..=spread)).collect();
         let start = Instant::now();
         for (rig, delays) in rigs.iter_mut().zip(delays.chunks(n)) {
@@ -37,9 +39,6 @@ pub fn fill_and_drain<C: Contender>(n: usize, seed: u64, spread: u64, step: u64)
         (filling, draining) = (filling + (filled - start), draining + filled.elapsed());
         rigs.iter_mut().for_each(|rig| assert_eq!(rig.forget_fired(), n));
         done += delays.len();
-        if n > 1000 && done < MIN_OPS {
-            rigs = vec![Rig::new(n, random.u64(..))];
-        }
     }
     (per_op(filling, done), per_op(draining, done))
 }
@@ -90,15 +89,16 @@ fn steady<C: Contender>(n: usize, seed: u64) -> Rig<C> {
     rig
 }
 
-/// Keeps `n` timers live for at least three timeouts, with two calls of `op` for each timer in each. Those that fire
+/// Keeps `n` timers live for at least three timeouts, with two calls of `op` on random timers for each timer in each. Those that fire
 /// are set again.
-fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, u64)) -> f64 {
+fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
     let (mut rig, timeout) = (steady::<C>(n, seed), span(n));
     let per_tick = 2 * n / timeout as usize;
     let ticks = (MIN_OPS / per_tick).max(3 * timeout as usize);
+    let chosen: Vec<_> = (0..ticks * per_tick).map(|_| rig.random.u32(..n as u32)).collect();
     let start = Instant::now();
-    for _ in 0..ticks {
-        (0..per_tick).for_each(|_| op(&mut rig, timeout));
+    for ids in chosen.chunks(per_tick) {
+        ids.iter().for_each(|&id| op(&mut rig, id as usize, timeout));
         rig.advance(rig.now + 1);
         rig.rearm_fired(|_| timeout);
     }
@@ -106,24 +106,22 @@ fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, 
 }
 
 pub fn churn<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, timeout| {
-        let id = rig.random.usize(..n);
+    while_time_moves::<C>(n, seed, |rig, id, timeout| {
         rig.cancel(id);
         rig.arm(id, timeout);
     })
 }
 
 pub fn postpone<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, timeout| {
-        let id = rig.random.usize(..n);
+    while_time_moves::<C>(n, seed, |rig, id, timeout| {
         rig.reset(id, timeout);
     })
 }
 
 /// Resets to any time within the timeout, so that most are to an earlier one.
 pub fn reset_anywhere<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, timeout| {
-        let (id, delay) = (rig.random.usize(..n), rig.random.u64(1..=timeout));
+    while_time_moves::<C>(n, seed, |rig, id, timeout| {
+        let delay = rig.random.u64(1..=timeout);
         rig.reset(id, delay);
     })
 }
