@@ -18,6 +18,7 @@ mod clock;
 #[cfg(feature = "std")]
 pub mod runner;
 #[cfg(feature = "std")]
+#[cfg_attr(tickwheel_loom, path = "../loom-tests/sync.rs")]
 mod sync;
 #[cfg(feature = "std")]
 mod timer;

@@ -123,11 +123,15 @@ impl Shared {
             if state.closed || (state.idle > 0 && state.last_summons.is_none_or(|at| at.elapsed() >= KEEP_ALIVE)) {
                 state.workers -= 1;
                 drop(state);
-                return self.watch.notify_one();
+                self.watch.notify_one();
+                return;
             }
             state.idle += 1;
-            let timeout = (state.workers > 1).then_some(KEEP_ALIVE);
-            state = self.work.wait(state, timeout);
+            if state.workers > 1 {
+                self.work.wait_for(&mut state, KEEP_ALIVE);
+            } else {
+                self.work.wait(&mut state);
+            }
             state.idle -= 1;
         }
     }
@@ -137,11 +141,11 @@ impl Shared {
         while !(state.closed && state.queue.is_empty()) {
             state.watching = !state.queue.is_empty();
             if !state.watching {
-                state = self.watch.wait(state, None);
+                self.watch.wait(&mut state);
                 continue;
             }
             let (waiting, taken) = (state.queue.len(), state.taken);
-            state = self.watch.wait(state, Some(PATIENCE));
+            self.watch.wait_for(&mut state, PATIENCE);
             let progress = state.taken.wrapping_sub(taken);
             // Until earlier recruits have had a turn on a core, a slow queue says nothing about its tasks.
             if progress < waiting && state.summoned == 0 {
@@ -166,7 +170,7 @@ impl Shared {
         state.last_summons = Some(Instant::now());
         drop(state);
 
-        (new..wanted).for_each(|_| self.work.notify_one());
+        (new..wanted).for_each(|_| _ = self.work.notify_one());
         // If the system has no more threads to give, the queue waits for those it has, and the watcher tries again.
         let failed = (0..new).filter(|_| self.spawn("worker", Shared::work).is_err()).count();
         let mut state = self.state.lock();

@@ -64,6 +64,7 @@ impl Harvest {
     fn take(&mut self, engine: &Arc<Engine>, shard: &Shard, state: &mut State, id: TaskId, turn: &Turn) -> bool {
         let key = id.key();
         let (tick, work) = state.wheel.due_entry(key);
+        let work: &Work = work;
         if key.sequence.get() >= state.watermark
             || matches!(work, Work::Repeat(repeat) if repeat.ended_in_turn == turn.number)
         {
@@ -88,7 +89,7 @@ impl Harvest {
                     self.wakers.push(waker);
                     None
                 }
-                Some(Work::Repeat(_)) | None => None,
+                _ => None,
             },
         };
         if let Some(job) = job {

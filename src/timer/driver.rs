@@ -11,8 +11,8 @@ use super::wall;
 use super::work::Work;
 use crate::Runner;
 use crate::clock::{self, NEVER, NEVER_TICK};
-use crate::sync::Parker;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::sync::{self, Parker};
 
 /// Fires the tasks of a timer built with [`Builder::manual`](crate::Builder::manual), from your own loop or test.
 ///
@@ -110,10 +110,7 @@ impl Driver {
 
     /// The body of the driver thread.
     pub(super) fn run(mut self) {
-        // By default Linux lets a sleep run 50 µs over. If it refuses to be stricter, tasks are only that much later.
-        #[cfg(all(target_os = "linux", not(tickwheel_loom)))]
-        let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
-
+        sync::wake_punctually();
         let parker = Parker::default();
         self.set_waker(parker.waker());
         loop {

@@ -44,8 +44,7 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) fn new(settings: Settings) -> Arc<Engine> {
-        // Threads come and go, so it takes more shards than cores for the busy ones to rarely share.
-        let shards = if cfg!(tickwheel_loom) { 2 } else { (4 * sync::cores()).next_power_of_two().min(256) };
+        let shards = (sync::SHARDS_PER_CORE * sync::cores()).next_power_of_two().min(256);
         let engine = Arc::new(Engine {
             clock: Clock::new(settings.clock, settings.tick),
             shards: (0..shards).map(|_| CachePadded::new(Shard::new(settings.capacity))).collect(),
@@ -72,21 +71,22 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn add(&self, work: Work, deadline: &Deadline) -> Result<TaskId, Rejected> {
+    pub(super) fn add(&self, work: impl FnOnce() -> Work, deadline: &Deadline) -> Result<TaskId, Rejected> {
         if let Err(full) = self.limit.acquire() {
             return Err(self.refuse(work, full));
         }
         let home = self.home();
-        match self.shards[home].add_task(work, deadline) {
-            Ok((key, news)) => {
-                self.tell_driver(news);
-                Ok(TaskId::new(key, home))
-            }
-            Err((work, reason)) => {
-                self.limit.release();
-                Err(self.refuse(work, reason))
-            }
+        let shard = &self.shards[home];
+        let mut state = shard.lock();
+        if state.refuses_tasks {
+            drop(state);
+            self.limit.release();
+            return Err(self.refuse(work, Rejected::ShutDown));
         }
+        let (key, news) = shard.add_task(&mut state, work, deadline);
+        drop(state);
+        self.tell_driver(news);
+        Ok(TaskId::new(key, home))
     }
 
     #[cold]
@@ -100,20 +100,23 @@ impl Engine {
     pub(super) fn cancel(&self, id: TaskId) -> bool {
         let Some(shard) = self.shards.get(id.shard()) else { return false };
         let mut state = shard.lock();
-        let Some(work) = state.remove(id.key()) else { return false };
+        let mut work = state.remove(id.key());
+        if work.is_none() {
+            return false;
+        }
         state.cancelled += 1;
-        self.dispose(state, work);
+        self.dispose(state, &mut work);
         true
     }
 
-    /// Unlocks a shard that `task` was just removed from, and drops the task.
+    /// Unlocks a shard that `task` was just removed from, and drops the task where it lies.
     #[inline(always)]
-    pub(super) fn dispose<T>(&self, state: MutexGuard<'_, State>, task: T) {
+    pub(super) fn dispose<T>(&self, state: MutexGuard<'_, State>, task: &mut Option<T>) {
         let emptied = state.joined && state.tasks == 0;
         // Still under the lock, so that whoever finds the task gone also finds its room free.
         self.limit.release();
         drop(state);
-        self.shield.drop(task);
+        self.shield.call(|| *task = None);
         if emptied {
             self.lifecycle.wake_waiters();
         }

@@ -28,28 +28,25 @@ pub(super) struct Lifecycle {
     batches: AtomicUsize,
     /// No task is pending, and none will be again.
     pub(super) shut_down: AtomicBool,
-    waiters: Mutex<usize>,
+    looking: Mutex<()>,
     changed: Condvar,
 }
 
 impl Lifecycle {
     pub(super) fn wake_waiters(&self) {
         // Taking the lock orders this after a waiter's last look.
-        if *self.waiters.lock() > 0 {
-            self.changed.notify_all();
-        }
+        drop(self.looking.lock());
+        self.changed.notify_all();
     }
 
     fn wait_until(&self, done: impl Fn() -> bool) {
         if in_user_code() {
             return;
         }
-        let mut waiters = self.waiters.lock();
-        *waiters += 1;
+        let mut looking = self.looking.lock();
         while !done() {
-            waiters = self.changed.wait(waiters, None);
+            self.changed.wait(&mut looking);
         }
-        *waiters -= 1;
     }
 }
 

@@ -120,7 +120,7 @@ impl Timer {
     #[inline]
     pub fn schedule(&self, when: impl Into<When>, task: impl FnOnce() + Send + 'static) -> Result<TaskId, Rejected> {
         let deadline = self.clock().resolve(when.into());
-        self.engine().add(Work::once(Closure::new(task), &deadline), &deadline)
+        self.engine().add(move || Work::once(Closure::new(task), &deadline), &deadline)
     }
 
     /// Runs `task` at `first`, and then on a [`Cadence`] until it is cancelled or [stops](Run::stop).
@@ -166,7 +166,7 @@ impl Timer {
             Err(reason) => return Err(self.engine().refuse(task, reason)),
         };
         let repeat = Repeat { body: Some(Body { rhythm, task }), next: Some(deadline), ended_in_turn: 0 };
-        self.engine().add(Work::Repeat(Box::new(repeat)), &deadline)
+        self.engine().add(|| Work::Repeat(Box::new(repeat)), &deadline)
     }
 
     /// Cancels a task, and says whether it was in time.

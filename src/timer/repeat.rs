@@ -119,7 +119,7 @@ impl DueRun {
     pub(super) fn take(state: &mut State, id: TaskId) -> Option<DueRun> {
         let work = state.wheel.get_mut(id.key())?;
         state.wall.forget(work);
-        let Work::Repeat(repeat) = work else { return None };
+        let Work::Repeat(repeat) = &mut **work else { return None };
         let due = DueRun { id, deadline: repeat.next.take()?, body: repeat.body.take()? };
         state.wheel.reset(id.key(), clock::NEVER_TICK);
         Some(due)
@@ -167,14 +167,14 @@ impl Engine {
         let shard = &self.shards[id.shard()];
         let mut state = shard.lock();
         let turn = state.turn;
-        let Some(Work::Repeat(repeat)) = state.wheel.get_mut(id.key()) else {
+        let Some(Work::Repeat(repeat)) = state.wheel.get_mut(id.key()).map(|work| &mut **work) else {
             drop(state);
             self.shield.drop(body);
             return None;
         };
         let Some(next) = next else {
             let entry = state.remove(id.key());
-            self.dispose(state, (entry, body));
+            self.dispose(state, &mut Some((entry, body)));
             return None;
         };
         if repeat.next.is_none() && at_once(&next) {

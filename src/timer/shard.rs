@@ -1,6 +1,7 @@
 //! One lock and one wheel. A thread schedules on its home shard; anyone may cancel there.
 
-use super::Rejected;
+use std::mem::{self, ManuallyDrop};
+
 use super::wall::WallTasks;
 use super::work::Work;
 use crate::clock::{Deadline, NEVER_TICK};
@@ -22,7 +23,8 @@ pub(super) struct Shard {
 }
 
 pub(super) struct State {
-    pub(super) wheel: Wheel<Work>,
+    /// The driver empties it before it goes. Without drop glue the slab's code is small enough to be inlined.
+    pub(super) wheel: Wheel<ManuallyDrop<Work>>,
     /// The entries that are not sleeps.
     pub(super) tasks: usize,
     pub(super) wall: WallTasks,
@@ -70,17 +72,13 @@ impl Shard {
         self.state.lock()
     }
 
-    /// Adds a task, or hands it back, to be dropped outside the lock.
+    /// Adds the task that `work` makes.
     #[inline(always)]
-    pub(super) fn add_task(&self, work: Work, deadline: &Deadline) -> Result<(Key, News), (Work, Rejected)> {
-        let mut state = self.lock();
-        if state.refuses_tasks {
-            return Err((work, Rejected::ShutDown));
-        }
+    pub(super) fn add_task(&self, state: &mut State, work: impl FnOnce() -> Work, deadline: &Deadline) -> (Key, News) {
         state.tasks += 1;
         state.scheduled += 1;
-        let key = state.wheel.insert(deadline.tick, work);
-        Ok((key, self.publish(&mut state, deadline)))
+        let key = state.wheel.insert_with(deadline.tick, || ManuallyDrop::new(work()));
+        (key, self.publish(state, deadline))
     }
 
     /// Gives a task a new deadline, or `None` if it is gone.
@@ -117,9 +115,12 @@ impl Shard {
 impl State {
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Option<Work> {
-        let work = self.wheel.cancel_and_trim(key)?;
+        let work = self.wheel.get_mut(key)?;
         self.tasks -= usize::from(work.is_task());
-        self.wall.forget(&work);
+        self.wall.forget(work);
+        // Taken here it is copied once. Handed back by `cancel` it would be copied at each call on the way.
+        let work = mem::take(&mut **work);
+        self.wheel.cancel_and_trim(key);
         Some(work)
     }
 }

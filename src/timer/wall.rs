@@ -66,7 +66,7 @@ impl Engine {
         tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence));
         for (time, key) in tasks {
             let mut state = shard.lock();
-            if state.wheel.get(key).and_then(Work::wall_time) == Some(time) {
+            if state.wheel.get(key).and_then(|work| work.wall_time()) == Some(time) {
                 // This is the driver, so it needs no news.
                 _ = shard.retarget(&mut state, key, &self.clock.wall_deadline(time, moment));
             }

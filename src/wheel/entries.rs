@@ -54,20 +54,18 @@ impl<T> Entries<T> {
         self.main.len() + self.in_pages
     }
 
-    /// Stores the entry that `make` builds for the index it is given.
+    /// The slab that the caller must now insert an entry in, and the index that it will have.
     #[inline(always)]
-    pub(super) fn insert_with(&mut self, make: impl FnOnce(u32) -> Entry<T>) -> u32 {
+    pub(super) fn claim(&mut self) -> (&mut Slab<Entry<T>>, u32) {
         let (slab, base) = if self.main.len() < self.bound { (&mut self.main, 0) } else { self.claim_room_in_a_page() };
         let index = (base + slab.vacant_key()) as u32;
-        slab.insert(make(index));
-        index
+        (slab, index)
     }
 
+    #[inline(always)]
     fn claim_room_in_a_page(&mut self) -> (&mut Slab<Entry<T>>, usize) {
         if self.open == NO_PAGE {
-            assert!(self.len() < MAX_TIMERS, "a wheel holds at most 2^30 timers");
-            self.open = self.pages.len();
-            self.pages.push(Page { slab: Slab::with_capacity(PAGE), next_open: NO_PAGE });
+            self.add_page();
         }
         let (page, base) = (&mut self.pages[self.open], self.bound + self.open * PAGE);
         if page.slab.len() == PAGE - 1 {
@@ -75,6 +73,13 @@ impl<T> Entries<T> {
         }
         self.in_pages += 1;
         (&mut page.slab, base)
+    }
+
+    #[cold]
+    fn add_page(&mut self) {
+        assert!(self.len() < MAX_TIMERS, "a wheel holds at most 2^30 timers");
+        self.open = self.pages.len();
+        self.pages.push(Page { slab: Slab::with_capacity(PAGE), next_open: NO_PAGE });
     }
 
     /// The page and the offset in it, for an index beyond the main slab.

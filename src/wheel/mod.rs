@@ -107,14 +107,17 @@ impl<T> Wheel<T> {
     /// If the wheel is full, at 2^30 timers.
     #[inline(always)]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
+        self.insert_with(deadline, || value)
+    }
+
+    /// A value that is made only now can be written straight into its entry.
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, deadline: u64, value: impl FnOnce() -> T) -> Key {
         let sequence = self.sequences.take();
-        let mut place = None;
-        let index = self.entries.insert_with(|index| {
-            if deadline > self.now {
-                place = self.slots.try_push(geometry::natural_slot(self.cursor, deadline), index);
-            }
-            Entry { sequence, deadline, place: place.unwrap_or(Place::UNFILED), value }
-        });
+        let (slab, index) = self.entries.claim();
+        let slot = geometry::natural_slot(self.cursor, deadline);
+        let place = if deadline > self.now { self.slots.try_push(slot, index) } else { None };
+        slab.insert(Entry { sequence, deadline, place: place.unwrap_or(Place::UNFILED), value: value() });
         if place.is_none() {
             self.file_new(index, deadline);
         }
