@@ -16,7 +16,10 @@ fn main() {
         for (contender, run) in case.contenders {
             let mut seeds = 0..;
             group.bench_function(contender, |bencher| {
-                let thousand_ops = |seed| Duration::from_nanos((1000.0 * run(seed)) as u64);
+                let thousand_ops = |seed| {
+                    suite::let_threads_settle();
+                    Duration::from_nanos((1000.0 * run(seed)) as u64)
+                };
                 bencher.iter_custom(|runs| seeds.by_ref().take(runs as usize).map(thousand_ops).sum());
             });
         }

@@ -21,6 +21,8 @@ pub mod runner;
 #[cfg_attr(tickwheel_loom, path = "../loom-tests/sync.rs")]
 mod sync;
 #[cfg(feature = "std")]
+pub mod time;
+#[cfg(feature = "std")]
 mod timer;
 
 #[cfg(feature = "std")]
@@ -28,5 +30,6 @@ pub use {
     cadence::Cadence,
     clock::{ManualClock, When},
     runner::Runner,
+    time::EnterGuard,
     timer::{BuildError, Builder, Driver, Lateness, Rejected, Run, Stats, Task, TaskGuard, TaskId, Timer},
 };

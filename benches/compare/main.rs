@@ -38,7 +38,10 @@ fn measure(case: Case) -> Outcome {
     let mut samples = vec![Vec::new(); case.contenders.len()];
     let start = Instant::now();
     for seed in (0..ROUNDS).take_while(|_| start.elapsed() < TIME_FOR_A_CASE) {
-        case.contenders.iter().zip(&mut samples).for_each(|((_, run), samples)| samples.push(run(seed)));
+        for ((_, run), samples) in case.contenders.iter().zip(&mut samples) {
+            suite::let_threads_settle();
+            samples.push(run(seed));
+        }
     }
     let median = |mut samples: Vec<f64>| {
         samples.sort_by(f64::total_cmp);

@@ -1,11 +1,15 @@
 //! Every benchmark, as a list of cases that both `criterion.rs` and `compare/` run.
 
 mod threads;
+mod time;
 mod timer;
 mod wheel;
 
-use std::env;
 use std::process::{self, Command};
+use std::time::Duration;
+use std::{env, thread};
+
+use cpu_time::ProcessTime;
 
 /// One run with the given seed. It checks its own result, and returns nanoseconds: per operation unless the case's
 /// name says otherwise.
@@ -21,7 +25,7 @@ pub struct Case {
 }
 
 pub fn cases() -> Vec<Case> {
-    [wheel::cases(), timer::cases()].into_iter().flatten().collect()
+    [wheel::cases(), timer::cases(), time::cases()].into_iter().flatten().collect()
 }
 
 /// Runs this program again with glibc told to keep freed memory. Otherwise whoever's allocations happen to fall under
@@ -37,6 +41,18 @@ pub fn level_the_allocator() {
     }
 }
 
+/// Waits until no thread is still clearing up after the last run, which would slow the next.
+pub fn let_threads_settle() {
+    const MOMENT: Duration = Duration::from_millis(3);
+    loop {
+        let start = ProcessTime::now();
+        thread::sleep(MOMENT);
+        if start.elapsed() < MOMENT / 10 {
+            return;
+        }
+    }
+}
+
 pub const OURS: &str = "tickwheel";
 
 fn size_label(timers: usize) -> String {
@@ -47,6 +63,6 @@ fn size_label(timers: usize) -> String {
     }
 }
 
-fn per_op(elapsed: std::time::Duration, ops: usize) -> f64 {
+fn per_op(elapsed: Duration, ops: usize) -> f64 {
     elapsed.as_nanos() as f64 / ops as f64
 }

@@ -115,8 +115,19 @@ impl Clock {
 
     /// A time that is not before now, and at most a small part of a tick after. It never goes back on one thread.
     #[inline]
-    pub(crate) fn now_or_later(&self) -> Nanos {
+    fn now_or_later(&self) -> Nanos {
         if self.fast { fast::now_or_later(|| self.now()) } else { self.now() }
+    }
+
+    /// Needs a true reading only when `at` is very near or past.
+    #[inline]
+    pub(crate) fn has_passed(&self, at: Nanos) -> bool {
+        (!self.fast || at <= fast::now_or_later(|| self.now())) && at <= self.now()
+    }
+
+    /// The last tick that has started.
+    pub(crate) fn tick_now(&self) -> u64 {
+        self.now() as u64 / self.tick_nanos
     }
 
     pub(crate) fn moment(&self) -> Moment {
@@ -176,10 +187,18 @@ impl Clock {
     }
 
     pub(crate) fn instant(&self, at: Nanos) -> Instant {
-        let distance = Duration::from_nanos(at.unsigned_abs());
-        // Not every platform can name an instant long before it started.
-        if at < 0 { self.origin.checked_sub(distance).unwrap_or(self.origin) } else { self.origin + distance }
+        instant(self.origin, at)
     }
+
+    pub(crate) fn origin(&self) -> Instant {
+        self.origin
+    }
+}
+
+pub(crate) fn instant(origin: Instant, at: Nanos) -> Instant {
+    let distance = Duration::from_nanos(at.unsigned_abs());
+    // Not every platform can name an instant long before it started.
+    if at < 0 { origin.checked_sub(distance).unwrap_or(origin) } else { origin + distance }
 }
 
 #[inline]

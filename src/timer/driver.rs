@@ -11,7 +11,7 @@ use super::wall;
 use super::work::Work;
 use crate::Runner;
 use crate::clock::{self, NEVER, NEVER_TICK};
-use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{self, Parker};
 
 /// Fires the tasks of a timer built with [`Builder::manual`](crate::Builder::manual), from your own loop or test.
@@ -129,8 +129,8 @@ impl Drop for Driver {
         engine.shield.drop(engine.alarm.replace_waker(None));
         engine.close();
         engine.shield.drop(self.runner.take());
+        engine.lifecycle.driver_gone.store(true, Release);
         for shard in &engine.shards {
-            shard.lock().refuses_sleeps = true;
             engine.sweep(
                 shard,
                 |_, _| true,

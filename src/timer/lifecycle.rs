@@ -8,6 +8,8 @@
 
 use std::sync::{Arc, Weak};
 
+use crossbeam_utils::CachePadded;
+
 use super::engine::Engine;
 use super::shard::Shard;
 use super::shield::in_user_code;
@@ -28,6 +30,8 @@ pub(super) struct Lifecycle {
     batches: AtomicUsize,
     /// No task is pending, and none will be again.
     pub(super) shut_down: AtomicBool,
+    /// Read by every sleep, so kept away from what each batch writes.
+    pub(super) driver_gone: CachePadded<AtomicBool>,
     looking: Mutex<()>,
     changed: Condvar,
 }
@@ -51,7 +55,7 @@ impl Lifecycle {
 }
 
 /// Keeps the driver going.
-pub(super) struct User(pub(super) Arc<Engine>);
+struct User(Arc<Engine>);
 
 impl User {
     fn new(engine: &Arc<Engine>) -> User {
@@ -68,11 +72,15 @@ impl Drop for User {
     }
 }
 
-/// A hold on one shard. Each has its own reference count, so threads that make sleeps share no cache line.
+/// There is one for each shard, each with its own reference count, so threads that make sleeps share no cache line.
 #[repr(align(128))]
-pub(crate) struct Anchor {
-    pub(super) user: User,
-    pub(super) shard: usize,
+pub(super) struct Anchor(User);
+
+impl Anchor {
+    #[inline]
+    pub(super) fn engine(&self) -> &Engine {
+        &self.0.0
+    }
 }
 
 pub(super) struct Handle {
@@ -85,7 +93,7 @@ impl Handle {
     pub(super) fn of(engine: &Arc<Engine>) -> Arc<Handle> {
         let mut current = engine.lifecycle.handle.lock();
         current.upgrade().unwrap_or_else(|| {
-            let anchors = (0..engine.shards.len()).map(|shard| Arc::new(Anchor { user: User::new(engine), shard }));
+            let anchors = engine.shards.iter().map(|_| Arc::new(Anchor(User::new(engine))));
             let handle = Arc::new(Handle { engine: Arc::clone(engine), anchors: anchors.collect() });
             *current = Arc::downgrade(&handle);
             handle

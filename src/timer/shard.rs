@@ -32,7 +32,6 @@ pub(super) struct State {
     pub(super) cancelled: u64,
     pub(super) fired: u64,
     pub(super) refuses_tasks: bool,
-    pub(super) refuses_sleeps: bool,
     /// Someone in `join` wants to hear when `tasks` falls to zero.
     pub(super) joined: bool,
     /// The last turn that came here, and the wheel's watermark when it did.
@@ -59,7 +58,6 @@ impl Shard {
             cancelled: 0,
             fired: 0,
             refuses_tasks: false,
-            refuses_sleeps: false,
             joined: false,
             turn: 0,
             watermark: 0,

@@ -1,0 +1,175 @@
+//! The future that all others here are built on.
+//!
+//! The clock alone decides whether a sleep is over. The driver's only part is to wake it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::context;
+use super::fairness::Stamp;
+use crate::Timer;
+use crate::clock::{Clock, Nanos};
+use crate::timer::{Binding, Filed};
+
+/// Waits until `duration` has passed, on the [current](Timer::enter) timer.
+#[inline]
+pub fn sleep(duration: Duration) -> Sleep {
+    Sleep::new(context::current(), |clock| clock.after(duration))
+}
+
+/// Waits until `deadline`, on the [current](Timer::enter) timer.
+#[inline]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    Sleep::new(context::current(), |clock| clock.nanos_at(deadline))
+}
+
+impl Timer {
+    /// As [`time::sleep`](sleep), on this timer.
+    #[inline]
+    pub fn sleep(&self, duration: Duration) -> Sleep {
+        Sleep::new(self.bind(), |clock| clock.after(duration))
+    }
+
+    /// As [`time::sleep_until`](sleep_until), on this timer.
+    #[inline]
+    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
+        Sleep::new(self.bind(), |clock| clock.nanos_at(deadline))
+    }
+}
+
+/// A future that finishes at a deadline, and never before. It allocates nothing, and dropping it cancels it.
+///
+/// # Panics
+///
+/// If it is polled before its deadline after its timer's [`Driver`](crate::Driver) was dropped, since it would hang.
+#[must_use = "futures do nothing unless they are awaited or polled"]
+pub struct Sleep {
+    timer: Binding,
+    at: Nanos,
+    stamp: Stamp,
+    armed: Option<Armed>,
+}
+
+/// Nothing touches a shard until a poll finds that the sleep has to wait.
+#[derive(Clone, Copy)]
+struct Armed {
+    entry: Filed,
+    tick: u64,
+    waker: WakerId,
+}
+
+/// Tells, without a lock, whether a waker is the one that was filed. The filed clone keeps the addresses from reuse.
+#[derive(Clone, Copy, PartialEq)]
+struct WakerId(usize, usize);
+
+impl WakerId {
+    #[inline]
+    fn of(waker: &Waker) -> WakerId {
+        WakerId(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
+    }
+}
+
+impl Sleep {
+    #[inline(always)]
+    pub(super) fn new(timer: Binding, at: impl FnOnce(&Clock) -> Nanos) -> Sleep {
+        Sleep { at: at(timer.clock()), timer, stamp: Stamp::now(), armed: None }
+    }
+
+    /// When it finishes.
+    pub fn deadline(&self) -> Instant {
+        self.clock().instant(self.at)
+    }
+
+    /// Whether the deadline has passed.
+    #[inline]
+    pub fn is_elapsed(&self) -> bool {
+        self.clock().has_passed(self.at)
+    }
+
+    /// Moves the deadline, earlier or later, even after the sleep has finished.
+    #[inline]
+    pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
+        let at = self.clock().nanos_at(deadline);
+        self.get_mut().move_to(at);
+    }
+
+    /// Moves the deadline to `duration` from now, by the timer's clock. It is cheaper than reading the time for
+    /// [`reset`](Self::reset).
+    #[inline]
+    pub fn reset_after(self: Pin<&mut Self>, duration: Duration) {
+        let at = self.clock().after(duration);
+        self.get_mut().move_to(at);
+    }
+
+    #[inline(always)]
+    pub(super) fn clock(&self) -> &Clock {
+        self.timer.clock()
+    }
+
+    pub(super) fn at(&self) -> Nanos {
+        self.at
+    }
+
+    #[inline]
+    pub(super) fn move_to(&mut self, at: Nanos) {
+        (self.at, self.stamp) = (at, Stamp::now());
+        let Some(armed) = &mut self.armed else { return };
+        let tick = self.timer.clock().tick_for(at);
+        // If the entry has fired, a poll is on its way, and that will arm it again.
+        if std::mem::replace(&mut armed.tick, tick) != tick && !self.timer.refile(armed.entry, tick) {
+            self.armed = None;
+        }
+    }
+
+    /// Says whether it was armed.
+    #[inline]
+    pub(super) fn disarm(&mut self) -> bool {
+        self.armed.take().map(|armed| self.timer.withdraw(armed.entry)).is_some()
+    }
+
+    #[inline]
+    fn arm(&mut self, waker: &Waker) {
+        self.disarm();
+        let (waker, tick) = (waker.clone(), self.clock().tick_for(self.at));
+        let id = WakerId::of(&waker);
+        let entry = self.timer.file(tick, waker).expect("a sleep can never finish: its timer's driver was dropped");
+        self.armed = Some(Armed { entry, tick, waker: id });
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let sleep = self.get_mut();
+        if sleep.is_elapsed() {
+            if sleep.disarm() || !sleep.stamp.must_yield() {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+        } else if sleep
+            .armed
+            .is_none_or(|armed| armed.waker != WakerId::of(context.waker()) || sleep.timer.is_stranded())
+        {
+            // Should the deadline pass just now, the driver finds the entry overdue and wakes it.
+            sleep.arm(context.waker());
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleep {
+    #[inline]
+    fn drop(&mut self) {
+        self.disarm();
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep").field("deadline", &self.deadline()).finish_non_exhaustive()
+    }
+}
