@@ -1,0 +1,64 @@
+//! The same behaviour on each executor, with the global timer and the real clock.
+
+use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::task::SpawnExt;
+use tickwheel::time::{self, DelayQueue, Duration, Instant};
+
+use crate::support::ms;
+
+async fn behaves(spawn: impl Fn(BoxFuture<'static, ()>)) {
+    let start = Instant::now();
+    time::sleep(ms(5)).await;
+    assert!(time::timeout(ms(5), pending::<()>()).await.is_err());
+    let mut interval = time::interval(ms(5));
+    assert_eq!(interval.tick().await + ms(5), interval.tick().await);
+    let mut queue = DelayQueue::new();
+    queue.insert("item", ms(5));
+    assert_eq!(poll_fn(|context| queue.poll_expired(context)).await.unwrap().into_inner(), "item");
+    assert!(start.elapsed() >= ms(20));
+
+    // On one thread, these loops end only if they let the other task run.
+    let other_task = || {
+        let ran = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&ran);
+        spawn(async move { flag.store(true, SeqCst) }.boxed());
+        move || ran.load(SeqCst)
+    };
+    let has_run = other_task();
+    assert!(loops_until(has_run, async || time::sleep(Duration::ZERO).await).await);
+    let (has_run, mut overdue) = (other_task(), time::interval_at(start, Duration::from_nanos(1)));
+    assert!(loops_until(has_run, async || _ = overdue.tick().await).await);
+}
+
+async fn loops_until(done: impl Fn() -> bool, mut step: impl AsyncFnMut()) -> bool {
+    let start = Instant::now();
+    while !done() && start.elapsed() < crate::support::PATIENCE {
+        step().await;
+    }
+    done()
+}
+
+#[test]
+fn on_both_of_tokios_schedulers_without_its_timer() {
+    for mut builder in [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()] {
+        builder.build().unwrap().block_on(behaves(|task| drop(tokio::spawn(task))));
+    }
+}
+
+#[test]
+fn on_smol() {
+    let executor = smol::LocalExecutor::new();
+    smol::block_on(executor.run(behaves(|task| executor.spawn(task).detach())));
+}
+
+#[test]
+fn on_the_futures_executor() {
+    let mut pool = futures::executor::LocalPool::new();
+    let spawner = pool.spawner();
+    pool.run_until(behaves(|task| spawner.spawn(task).unwrap()));
+}

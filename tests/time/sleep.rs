@@ -1,0 +1,161 @@
+use std::future::{pending, poll_fn, ready};
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::Poll;
+
+use tickwheel::time::{self, DelayQueue, Duration, Interval, Sleep};
+use tickwheel::{ManualClock, Timer};
+
+use crate::support::*;
+
+const _: () = {
+    const fn plain<T: Send + Sync + Unpin>() {}
+    plain::<(Sleep, Interval, DelayQueue<std::marker::PhantomPinned>)>();
+};
+
+#[test]
+fn a_sleep_wakes_its_latest_waker_on_time() {
+    let (mut bench, a, b) = (Bench::new(), Probe::new(), Probe::new());
+    let mut sleep = bench.timer.sleep(ms(10));
+    assert!(a.poll(&mut sleep).is_pending() && b.poll(&mut sleep).is_pending());
+    bench.jump(9);
+    assert_eq!((b.wakes(), sleep.is_elapsed(), b.poll(&mut sleep)), (0, false, Poll::Pending));
+    bench.jump(1);
+    assert_eq!((a.wakes(), b.wakes(), b.poll(&mut sleep)), (0, 1, Poll::Ready(())));
+    assert_eq!(sleep.deadline(), bench.start + ms(10));
+}
+
+#[test]
+fn overdue_sleeps_are_ready_without_the_driver() {
+    let (bench, probe) = (Bench::new(), Probe::new());
+    let mut sleeps: Vec<_> = (0..1000).map(|_| bench.timer.sleep(ms(10))).collect();
+    assert!(probe.poll(&mut sleeps[0]).is_pending());
+    bench.clock.advance(ms(10));
+    assert!(sleeps.iter_mut().all(|sleep| probe.poll(sleep).is_ready()));
+}
+
+#[test]
+fn a_reset_moves_the_wake_without_another_poll_and_revives_a_finished_sleep() {
+    let (mut bench, probe) = (Bench::new(), Probe::new());
+    let mut sleep = bench.timer.sleep(ms(10));
+    for (first, then) in [(10, 30), (30, 10)] {
+        Pin::new(&mut sleep).reset_after(ms(first));
+        assert!(probe.poll(&mut sleep).is_pending());
+        Pin::new(&mut sleep).reset(bench.timer.now() + ms(then));
+        bench.run_for(then - 1);
+        assert_eq!(probe.wakes(), 0);
+        bench.run_for(1);
+        assert_eq!((probe.wakes(), probe.poll(&mut sleep)), (1, Poll::Ready(())));
+    }
+}
+
+#[test]
+fn a_dropped_sleep_wakes_nobody() {
+    let (mut bench, probe) = (Bench::new(), Probe::new());
+    assert!(probe.poll(&mut bench.timer.sleep(ms(10))).is_pending());
+    assert_eq!((bench.jump(10), probe.wakes()), (None, 0));
+}
+
+#[test]
+fn no_duration_panics() {
+    for forever in [Duration::MAX, Duration::from_secs(u64::MAX / 10)] {
+        let (mut bench, probe) = (Bench::new(), Probe::new());
+        let (mut sleep, mut interval) = (bench.timer.sleep(forever), bench.timer.interval(forever));
+        let mut queue = DelayQueue::with_timer(&bench.timer);
+        let key = queue.insert((), forever);
+        queue.reset(&key, forever);
+        Pin::new(&mut sleep).reset_after(forever);
+        assert!(interval.poll_tick(&mut probe.context()).is_ready());
+        bench.clock.advance(forever);
+        assert!(
+            probe.poll(&mut sleep).is_pending()
+                && probe.poll(&mut bench.timer.timeout(forever, pending::<()>())).is_pending()
+        );
+        assert!(
+            interval.poll_tick(&mut probe.context()).is_pending()
+                && queue.poll_expired(&mut probe.context()).is_pending()
+        );
+        assert_eq!((bench.driver.turn(), sleep.deadline()), (None, queue.deadline(&key)));
+    }
+}
+
+#[test]
+fn sleeps_are_not_tasks() {
+    let (mut bench, probe) = (Bench::with(Timer::builder().max_pending(1)), Probe::new());
+    let mut sleeps = [bench.timer.sleep(ms(10)), bench.timer.sleep(ms(10))];
+    assert!(probe.poll(&mut sleeps[0]).is_pending());
+    bench.timer.schedule(ms(10), || ()).unwrap();
+    assert_eq!((bench.timer.pending(), bench.timer.shutdown()), (1, 1));
+    assert!(probe.poll(&mut sleeps[1]).is_pending());
+    bench.jump(10);
+    assert_eq!(probe.wakes(), 2);
+}
+
+#[test]
+fn a_sleep_keeps_the_driver_going_after_the_last_handle() {
+    let (clock, probe) = (ManualClock::new(), Probe::new());
+    let mut sleep = Timer::builder().clock(clock.clone()).start().unwrap().sleep(ms(10));
+    assert!(probe.poll(&mut sleep).is_pending());
+    clock.advance(ms(10));
+    eventually(|| probe.wakes() == 1);
+}
+
+#[test]
+fn without_a_driver_a_sleep_neither_hangs_nor_ends_early() {
+    let (Bench { timer, driver, clock, .. }, probe) = (Bench::new(), Probe::new());
+    let (mut soon, mut late) = (timer.sleep(ms(5)), timer.sleep(ms(10)));
+    assert!(probe.poll(&mut soon).is_pending() && probe.poll(&mut late).is_pending());
+    clock.advance(ms(5));
+    drop(driver);
+    assert_eq!((probe.wakes(), probe.poll(&mut soon)), (2, Poll::Ready(())));
+    let panic = catch_unwind(AssertUnwindSafe(|| probe.poll(&mut late))).unwrap_err();
+    assert!(panic.downcast_ref::<String>().unwrap().contains("driver was dropped"));
+}
+
+#[test]
+fn a_future_is_bound_to_the_timer_that_was_entered_when_it_was_made() {
+    let (outer, inner) = (Bench::new(), Bench::new());
+    let (outer_guard, inner_guard) = (outer.timer.enter(), inner.timer.enter());
+    drop(outer_guard);
+    let sleep = time::sleep(ms(3_600_000));
+    assert_eq!(time::now(), inner.start);
+    drop(inner_guard);
+    let global = time::sleep(ms(3_600_000));
+    inner.clock.advance(ms(3_600_000));
+    assert!(sleep.is_elapsed() && !global.is_elapsed());
+}
+
+#[test]
+fn a_timeout_gives_the_output_or_elapsed() {
+    ManualClock::new().block_on(async |timer| {
+        assert_eq!(time::timeout(ms(10), time::sleep(ms(9))).await, Ok(()));
+        assert_eq!(time::timeout_at(timer.now() - ms(1), ready(7)).await, Ok(7), "a ready future wins when late");
+        let elapsed = timer.timeout(ms(10), time::sleep(ms(11))).await.unwrap_err();
+        assert_eq!(elapsed.to_string(), "deadline has elapsed");
+        assert_eq!(io::Error::from(elapsed).kind(), io::ErrorKind::TimedOut);
+    });
+}
+
+#[test]
+fn a_timeout_expires_around_a_future_that_always_wakes_itself() {
+    let (bench, probe) = (Bench::new(), Probe::new());
+    let restless = poll_fn(|context| (context.waker().wake_by_ref(), Poll::<()>::Pending).1);
+    let mut timeout = bench.timer.timeout(ms(10), restless);
+    let poll_and_advance = |_: &u32| (probe.poll(&mut timeout).is_ready(), bench.clock.advance(ms(1))).0;
+    assert_eq!((0..100).find(poll_and_advance), Some(10));
+}
+
+#[test]
+fn virtual_time_steps_through_sleeps_and_tasks_and_waits_for_other_threads() {
+    let (clock, log) = (ManualClock::new(), Log::new());
+    let start = clock.now();
+    clock.block_on(async |timer| {
+        timer.schedule(ms(86_400_000), log.task("task")).unwrap();
+        time::sleep(ms(2 * 86_400_000)).await;
+        let (send, receive) = futures::channel::oneshot::channel();
+        std::thread::spawn(|| send.send("thread"));
+        log.push(receive.await.unwrap());
+    });
+    assert_eq!((log.take(), clock.now() - start), (vec!["task", "thread"], ms(2 * 86_400_000)));
+}

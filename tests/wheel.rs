@@ -1,0 +1,128 @@
+//! `Wheel` through its public calls. Randomised runs against a model are in `src/wheel/tests.rs`.
+
+use tickwheel::{Key, Wheel};
+
+fn wheel_at<T>(now: u64) -> Wheel<T> {
+    let mut wheel = Wheel::new();
+    assert!(wheel.pop_expired(now).is_none());
+    wheel
+}
+
+fn fired<T>(wheel: &mut Wheel<T>, now: u64) -> Vec<T> {
+    wheel.expire(now).map(|timer| timer.value).collect()
+}
+
+#[test]
+fn a_timer_crosses_the_boundary_of_each_level_and_of_the_span_beside_one_never_due() {
+    for bits in 7..=48 {
+        let start = (1 << bits) - 100;
+        let mut wheel = Wheel::new();
+        wheel.insert(u64::MAX, "never");
+        assert!(fired(&mut wheel, start).is_empty());
+        wheel.insert(start + 333, "soon");
+        assert!((start..start + 333).all(|now| fired(&mut wheel, now).is_empty()));
+        assert_eq!(fired(&mut wheel, start + 333), ["soon"]);
+    }
+}
+
+#[test]
+fn every_delay_from_every_uptime_fires_once_and_exactly_on_time() {
+    for start in (0..64).map(|k| 1_u64 << k) {
+        let mut wheel = wheel_at(start);
+        let delays = (0..64).flat_map(|j| [(1 << j) - 1, 1 << j, (1 << j) + 1]);
+        let mut deadlines: Vec<_> = delays.map(|delay| start.saturating_add(delay)).chain([u64::MAX]).collect();
+        deadlines.iter().for_each(|&deadline| _ = wheel.insert(deadline, deadline));
+
+        let mut seen = Vec::new();
+        while let Some(now) = wheel.next_wake() {
+            seen.extend(wheel.expire(now).inspect(|timer| assert_eq!(timer.deadline, now)).map(|timer| timer.value));
+        }
+        deadlines.sort();
+        assert_eq!(seen, deadlines);
+    }
+}
+
+#[test]
+fn one_jump_yields_every_level_in_order() {
+    let mut wheel = Wheel::new();
+    [5000, 5, 70].into_iter().for_each(|deadline| _ = wheel.insert(deadline, deadline));
+    assert_eq!(fired(&mut wheel, 10_000), [5, 70, 5000]);
+}
+
+#[test]
+fn a_past_deadline_comes_out_on_the_next_call() {
+    for ago in [1, 3, 256] {
+        let mut wheel = wheel_at(1000);
+        wheel.insert(1000 - ago, ());
+        assert_eq!(wheel.next_wake(), Some(1000));
+        assert_eq!(wheel.pop_expired(1000).map(|timer| timer.deadline), Some(1000 - ago));
+    }
+}
+
+#[test]
+fn a_past_deadline_sorts_as_the_time_when_it_was_set() {
+    let mut wheel = Wheel::new();
+    [5, 70_000, 100_000, 100_001].into_iter().for_each(|deadline| _ = wheel.insert(deadline, deadline));
+    assert_eq!(wheel.pop_expired(100_000).unwrap().value, 5);
+    wheel.insert(3, 3);
+    assert_eq!(fired(&mut wheel, 200_000), [70_000, 100_000, 3, 100_001]);
+}
+
+#[test]
+fn a_spent_or_foreign_key_finds_nothing() {
+    let (mut wheel, mut other) = (Wheel::new(), Wheel::new());
+    let (a, foreign) = (wheel.insert(1, "a"), other.insert(1, "foreign"));
+    assert_eq!(wheel.cancel(foreign), None);
+    assert_eq!(fired(&mut wheel, 1), ["a"]);
+    wheel.insert(2, "b");
+    for key in [a, foreign] {
+        assert_eq!((wheel.cancel(key), wheel.reset(key, 9), wheel.contains(key)), (None, false, false));
+        assert_eq!((wheel.get(key), wheel.deadline(key)), (None, None));
+    }
+    assert_eq!(fired(&mut wheel, 2), ["b"]);
+    assert!(size_of::<Key>() <= 16);
+}
+
+#[test]
+fn a_due_timer_that_was_not_taken_can_be_cancelled_or_reset() {
+    let mut wheel = Wheel::new();
+    let keys = ["first", "cancelled", "reset"].map(|name| wheel.insert(10, name));
+    assert_eq!(wheel.expire(10).next().unwrap().value, "first");
+    assert_eq!(wheel.cancel(keys[1]), Some("cancelled"));
+    assert!(wheel.reset(keys[2], 20));
+    assert!(fired(&mut wheel, 19).is_empty());
+    assert_eq!(fired(&mut wheel, 20), ["reset"]);
+}
+
+#[test]
+fn resetting_a_never_due_timer_brings_the_wake_forward() {
+    let mut wheel = Wheel::new();
+    let key = wheel.insert(u64::MAX, ());
+    wheel.reset(key, 50);
+    assert!(wheel.next_wake().unwrap() <= 50);
+    wheel.cancel(key);
+    assert_eq!(wheel.next_wake(), None);
+}
+
+#[test]
+fn time_does_not_go_back() {
+    let mut wheel = wheel_at(100);
+    wheel.insert(100, "due");
+    assert_eq!((fired(&mut wheel, 3), wheel.now()), (vec!["due"], 100));
+}
+
+#[test]
+fn timers_can_be_read_changed_and_filtered_in_place() {
+    let mut wheel = Wheel::with_capacity(4);
+    let keys = [1, 2, 3, 1 << 50].map(|deadline| wheel.insert(deadline, deadline));
+    *wheel.get_mut(keys[0]).unwrap() = 10;
+    wheel.retain(|_, deadline, _| deadline != 2);
+    wheel.shrink_to_fit();
+    let left: Vec<_> = wheel.iter().map(|(key, deadline, &value)| (key, deadline, value)).collect();
+    assert_eq!(left, [(keys[0], 1, 10), (keys[2], 3, 3), (keys[3], 1 << 50, 1 << 50)]);
+
+    wheel.clear();
+    wheel.insert(1, 7);
+    assert!(keys.iter().all(|&key| !wheel.contains(key)));
+    assert_eq!(fired(&mut wheel, u64::MAX), [7]);
+}
