@@ -1,8 +1,9 @@
 //! Runs each case for all contenders in turn, and prints our ratio to the best peer.
 //!
 //! Arguments are words that a case's name must contain, all of them; `a,b` means either. `--only=NAME` runs one
-//! contender, for a profiler.
+//! contender, for a profiler. `--charts` redraws the charts, and needs a full run.
 
+mod charts;
 #[expect(dead_code, reason = "`Case::standard` is for criterion")]
 #[path = "../suite/mod.rs"]
 mod suite;
@@ -14,7 +15,7 @@ use suite::Case;
 
 /// A case gets rounds until it has had this many or has taken this long.
 const ROUNDS: u64 = 9;
-const TIME_FOR_A_CASE: Duration = Duration::from_secs(8);
+const TIME_FOR_A_CASE: Duration = Duration::from_secs(3);
 
 /// The median figure of each contender in one case. Ours comes first.
 struct Outcome {
@@ -51,7 +52,7 @@ fn measure(case: Case) -> Outcome {
     Outcome { figures: names.zip(samples.into_iter().map(median)).collect(), name: case.name }
 }
 
-fn main() {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     suite::level_the_allocator();
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
     let only = flags.iter().find_map(|flag| flag.strip_prefix("--only="));
@@ -66,4 +67,5 @@ fn main() {
         }
     }
     summary::print_wheel_means(&outcomes);
+    if flags.iter().any(|flag| flag == "--charts") { charts::draw(&outcomes) } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 //! Every benchmark, as a list of cases that both `criterion.rs` and `compare/` run.
 
+mod operations;
 mod threads;
 mod time;
 mod timer;
@@ -25,7 +26,7 @@ pub struct Case {
 }
 
 pub fn cases() -> Vec<Case> {
-    [wheel::cases(), timer::cases(), time::cases()].into_iter().flatten().collect()
+    [wheel::cases(), timer::cases(), time::cases(), operations::cases()].into_iter().flatten().collect()
 }
 
 /// Runs this program again with glibc told to keep freed memory. Otherwise whoever's allocations happen to fall under

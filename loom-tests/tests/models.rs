@@ -127,6 +127,8 @@ fn reset_against_fire() {
 /// Whatever the driver missed when it chose its time, it must be woken for.
 fn inserts_against_going_to_sleep(delays: &'static [u32]) {
     let ((timer, mut driver, clock), woken) = (manual(Timer::builder()), Count::default());
+    // The alarm is then set for a time that has come, so it is not enough for an insert to compare with that.
+    timer.schedule(Duration::ZERO, || ()).unwrap();
     timer.schedule(HOUR, || ()).unwrap();
     driver.set_waker(woken.waker());
     let insert = |&delay| {
@@ -152,17 +154,18 @@ fn inserts_on_two_shards_against_the_driver_going_to_sleep() {
 #[test]
 fn cancel_of_a_repeat_against_its_rearm() {
     model(4, || {
-        let ((timer, driver, clock), runs) = (manual(Timer::builder()), Count::default());
-        let run = runs.task();
-        let id = timer.repeat(MS, Cadence::FixedRate(MS), move |_| run()).unwrap();
+        let ((timer, driver, clock), runs) = (manual(Timer::builder()), Arc::new(Mutex::new(0)));
+        // A count that loom sees, so that it tries the cancel between any two runs.
+        let counter = Arc::clone(&runs);
+        let id = timer.repeat(MS, Cadence::FixedRate(MS), move |_| *counter.lock().unwrap() += 1).unwrap();
         clock.advance(3 * MS);
         let turn = turn_elsewhere(driver);
         assert!(timer.cancel(id));
-        let before = runs.get();
+        let before = *runs.lock().unwrap();
         let mut driver = turn.join().unwrap();
         clock.advance(3 * MS);
         driver.turn();
-        assert!(runs.get() <= before + 1, "only the run under way may finish");
+        assert!(*runs.lock().unwrap() <= before + 1, "only the run under way may finish");
         assert_eq!(timer.pending(), 0);
     });
 }
@@ -200,7 +203,7 @@ fn schedule_against_shutdown() {
 
 #[test]
 fn join_against_a_task_that_schedules_on_another_shard() {
-    model(2, || {
+    model(5, || {
         let ((timer, mut driver, _clock), ran) = (manual(Timer::builder()), Count::default());
         let (other, second) = (timer.clone(), ran.task());
         timer.schedule(Duration::ZERO, move || _ = other.schedule(Duration::ZERO, second)).unwrap();
@@ -217,7 +220,7 @@ fn join_against_a_task_that_schedules_on_another_shard() {
 
 #[test]
 fn the_last_handles_drop_against_the_driver_thread() {
-    model(2, || {
+    model(3, || {
         let (ran, driver_ended) = (Count::default(), Event::default());
         let ended = SetOnDrop(driver_ended.clone());
         let runner = move |task: Task| {
@@ -235,7 +238,7 @@ fn the_last_handles_drop_against_the_driver_thread() {
 
 #[test]
 fn the_pools_hand_over_against_its_worker_going_idle_and_closing() {
-    model(2, || {
+    model(3, || {
         let ((timer, mut driver, _clock), ran) = (manual(Timer::builder().runner(Pool::new(1))), Count::default());
         for handed_over in 1..=2 {
             timer.schedule(Duration::ZERO, ran.task()).unwrap();

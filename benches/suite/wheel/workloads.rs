@@ -180,4 +180,5 @@ pub fn ttl<C: Contender>(n: usize, seed: u64) -> f64 {
     CACHE_MIXES.map(run).iter().sum::<f64>() / 2.0
 }
 
+/// A peer that is far behind is judged on what it did in this time.
 const GIVE_UP: Duration = Duration::from_secs(3);
