@@ -46,9 +46,17 @@ impl<T> Mutex<T> {
         Mutex(loom::sync::Mutex::new(value))
     }
 
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap()
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(self.0.lock().ok())
     }
+}
+
+impl<T> MutexGuard<'_, T> {
+    pub(crate) fn unlock_fair(_guard: Self) {}
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

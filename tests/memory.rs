@@ -126,3 +126,16 @@ fn hyper_resets_a_sleep_without_allocating() {
     assert_eq!(measure(|| Timer::reset(&bench.timer, &mut sleep, Timer::now(&bench.timer))).count_total, 0);
     assert!(sleep.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready());
 }
+
+#[test]
+fn a_timer_with_a_capacity_neither_allocates_nor_frees_within_it() {
+    let bench = Bench::with(tickwheel::Timer::builder().capacity(100_000));
+    let mut ids = Vec::with_capacity(100_000);
+    let used = measure(|| {
+        for _ in 0..2 {
+            ids.extend((0..100_000).map(|_| bench.timer.schedule(ms(30_000), || ()).unwrap()));
+            assert!(ids.drain(..).all(|id| bench.timer.cancel(id)));
+        }
+    });
+    assert_eq!(used.count_total, 0);
+}

@@ -101,6 +101,10 @@ impl Clock {
         Clock { manual, origin, tick_nanos: nanos(tick) as u64, fast }
     }
 
+    pub(crate) fn tick(&self) -> Duration {
+        Duration::from_nanos(self.tick_nanos)
+    }
+
     pub(crate) fn manual(&self) -> Option<&ManualClock> {
         self.manual.as_ref()
     }

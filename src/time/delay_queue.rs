@@ -5,12 +5,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::atomic::AtomicCell;
-
+use super::shortlist::Shortlist;
 use super::{Sleep, context};
 #[doc(no_inline)]
 pub use crate::Key;
 use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos};
+use crate::sync::Mutex;
 use crate::timer::Binding;
 use crate::{Timer, Wheel};
 
@@ -37,8 +37,7 @@ pub struct DelayQueue<T> {
     alarm: Sleep,
     /// The consumer, if its last poll found nothing, and the tick on which `alarm` will wake it.
     waiting: Option<(Waker, u64)>,
-    /// What `peek` has promised. An item that was reset has no fixed place among its equals.
-    promised: AtomicCell<Option<Key>>,
+    shortlist: Mutex<Shortlist>,
 }
 
 /// An item that has left a [`DelayQueue`].
@@ -98,7 +97,7 @@ impl<T> DelayQueue<T> {
     fn bound_to(timer: Binding) -> Self {
         let (mut wheel, alarm) = (Wheel::new(), Sleep::new(timer, |_| NEVER));
         wheel.set_now(alarm.clock().tick_now());
-        DelayQueue { wheel, alarm, waiting: None, promised: AtomicCell::new(None) }
+        DelayQueue { wheel, alarm, waiting: None, shortlist: Mutex::default() }
     }
 
     #[inline(always)]
@@ -130,7 +129,7 @@ impl<T> DelayQueue<T> {
     #[inline(always)]
     fn add(&mut self, value: T, at: Nanos, tick: u64) -> Key {
         let key = self.wheel.insert(tick, (at, value));
-        self.deadline_was_set(tick);
+        self.deadline_was_set(key, tick);
         key
     }
 
@@ -163,12 +162,12 @@ impl<T> DelayQueue<T> {
     fn move_item(&mut self, key: Key, at: Nanos, tick: u64) {
         self.wheel.get_mut(key).expect(SPENT).0 = at;
         self.wheel.reset(key, tick);
-        self.deadline_was_set(tick);
+        self.deadline_was_set(key, tick);
     }
 
     #[inline(always)]
-    fn deadline_was_set(&mut self, tick: u64) {
-        self.promised = AtomicCell::new(None);
+    fn deadline_was_set(&mut self, key: Key, tick: u64) {
+        self.shortlist.get_mut().note(&self.wheel, key, tick);
         if self.waiting.as_ref().is_some_and(|&(_, wakes_at)| self.wheel.wake_for(tick) < wakes_at) {
             self.wake_consumer();
         }
@@ -229,22 +228,18 @@ impl<T> DelayQueue<T> {
 
     #[inline]
     fn pop(&mut self, now: u64) -> Option<Expired<T>> {
-        if let Some(key) = std::mem::take(&mut self.promised).into_inner() {
-            match self.wheel.deadline(key) {
-                Some(tick) if tick <= now => return self.wheel.cancel(key).map(|item| self.expired(key, item)),
-                Some(_) => self.promised = AtomicCell::new(Some(key)),
-                None => {}
-            }
+        if let Some((tick, key)) = self.shortlist.get_mut().first(&self.wheel)
+            && tick <= now
+        {
+            self.wheel.set_now(now);
+            return self.wheel.cancel(key).map(|item| self.expired(key, item));
         }
         self.wheel.pop_expired(now).map(|timer| self.expired(timer.key, timer.value))
     }
 
-    /// The key of the item that will come out next, due or not. It looks through the items nearest in time.
+    /// The key of the item that will come out next, due or not. It is O(log n) amortised.
     pub fn peek(&self) -> Option<Key> {
-        let next = self.promised.load().filter(|&key| self.wheel.contains(key));
-        let next = next.or_else(|| Some(self.wheel.earliest()?.1));
-        self.promised.store(next);
-        next
+        self.shortlist.lock().peek(&self.wheel)
     }
 
     /// An item's deadline.
@@ -293,6 +288,7 @@ impl<T> DelayQueue<T> {
     /// Frees the memory that past items left behind, as far as the present ones allow.
     pub fn shrink_to_fit(&mut self) {
         self.wheel.shrink_to_fit();
+        self.shortlist = Mutex::default();
     }
 
     /// The same as [`shrink_to_fit`](Self::shrink_to_fit): items never move, so that keys need no translating.

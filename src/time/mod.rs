@@ -8,6 +8,7 @@ mod fairness;
 #[cfg(feature = "hyper")]
 mod hyper;
 mod interval;
+mod shortlist;
 mod sleep;
 mod timeout;
 mod virtual_time;

@@ -147,6 +147,8 @@ impl Future for Sleep {
         let sleep = self.get_mut();
         if sleep.is_elapsed() {
             if sleep.disarm() || !sleep.stamp.must_yield() {
+                // A loop may poll a finished sleep over and over.
+                sleep.stamp = Stamp::now();
                 return Poll::Ready(());
             }
             context.waker().wake_by_ref();

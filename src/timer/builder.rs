@@ -24,6 +24,8 @@ impl Builder {
     }
 
     /// The resolution, from 1 µs to 1 minute; 1 ms by default. Deadlines round up to a whole tick.
+    ///
+    /// With a tick of 40 µs or less, the driver thread spins for up to that long before each deadline.
     pub fn tick(mut self, tick: Duration) -> Self {
         self.settings.tick = tick;
         self

@@ -11,6 +11,7 @@ use super::shard::{Shard, State};
 use super::task::{Job, Task};
 use super::work::Work;
 use crate::clock::{Moment, NEVER_TICK, Nanos};
+use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::wheel::Due;
 
@@ -56,6 +57,8 @@ impl Harvest {
         self.batch = None;
         let wake = state.wheel.next_work();
         shard.wake.store(wake, Relaxed);
+        // The driver is about to take the lock again, and would win it from a caller that has had to sleep.
+        MutexGuard::unlock_fair(state);
         if only_newcomers_left { NEVER_TICK } else { wake }
     }
 

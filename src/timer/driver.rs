@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::collect::{Harvest, Turn};
 use super::engine::Engine;
@@ -13,6 +13,9 @@ use crate::Runner;
 use crate::clock::{self, NEVER, NEVER_TICK};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{self, Parker};
+
+/// About how long a sleeping thread takes to wake.
+const WAKE_UP_TIME: Duration = Duration::from_micros(40);
 
 /// Fires the tasks of a timer built with [`Builder::manual`](crate::Builder::manual), from your own loop or test.
 ///
@@ -46,7 +49,9 @@ impl Driver {
         }
         let turn = Turn { number: self.turns, moment: self.engine.clock.moment() };
         self.find_due_shards(&turn);
-        self.fire_in_order(&turn);
+        if !self.due.is_empty() && !self.fire_in_order(&turn) {
+            self.forget_emptied_shards();
+        }
         self.set_alarm(&turn)
     }
 
@@ -68,17 +73,30 @@ impl Driver {
         }
     }
 
-    /// Merges the shards: each in turn runs up to the tick on which the next has work.
-    fn fire_in_order(&mut self, turn: &Turn) {
+    /// Merges the shards: each in turn runs up to the tick on which the next has work. False if nothing fired.
+    fn fire_in_order(&mut self, turn: &Turn) -> bool {
+        let mut fired = false;
         self.due.sort_unstable();
         while let Some(&(_, shard)) = self.due.first() {
             let limit = self.due.get(1).map_or(turn.moment.tick, |&(wake, _)| wake);
             let wake = self.harvest.collect(&self.engine, shard, turn, limit);
+            fired |= !self.harvest.lateness.is_empty();
             self.deliver();
             self.due.remove(0);
             if wake <= turn.moment.tick {
                 // Behind its equals, so that a crowded shard lets the others have their turn.
                 self.due.insert(self.due.partition_point(|&(other, _)| other <= wake), (wake, shard));
+            }
+        }
+        fired
+    }
+
+    /// After one wake-up for a timer that was cancelled, spares the driver another for each other shard.
+    fn forget_emptied_shards(&self) {
+        for shard in self.engine.shards.iter().filter(|shard| shard.wake.load(Relaxed) != NEVER_TICK) {
+            let state = shard.lock();
+            if state.wheel.is_empty() {
+                shard.wake.store(NEVER_TICK, Relaxed);
             }
         }
     }
@@ -118,7 +136,23 @@ impl Driver {
             if self.engine.is_finished() {
                 return;
             }
-            parker.park(next.filter(|_| self.engine.clock.manual().is_none()));
+            match (next, self.engine.clock.manual()) {
+                (Some(next), None) => self.sleep_until(next, &parker),
+                // A task set during the turn can be due already, and the clock will not say so again.
+                (Some(next), Some(clock)) if next <= clock.now() => {}
+                _ => parker.park(None),
+            }
+        }
+    }
+
+    fn sleep_until(&self, next: Instant, parker: &Parker) {
+        if self.engine.clock.tick() > WAKE_UP_TIME {
+            return parker.park(Some(next));
+        }
+        // A tick this short asks for more than the kernel can give, so wake ahead of it and spin for the rest.
+        parker.park(Some(next - WAKE_UP_TIME));
+        while (Duration::from_nanos(1)..=WAKE_UP_TIME).contains(&next.saturating_duration_since(Instant::now())) {
+            std::hint::spin_loop();
         }
     }
 }

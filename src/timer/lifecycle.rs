@@ -22,6 +22,8 @@ use crate::sync::{Condvar, Mutex};
 #[derive(Default)]
 pub(super) struct Lifecycle {
     handle: Mutex<Weak<Handle>>,
+    /// Raised before a handle can add a task, so whoever finds that task under its shard's lock sees this too.
+    handles: AtomicUsize,
     /// The last handle has gone, and the driver has yet to drop what nobody can now cancel.
     orphaned: AtomicBool,
     /// Anchors and batches, in one counter so that exactly one of them is the last.
@@ -95,6 +97,7 @@ impl Handle {
         current.upgrade().unwrap_or_else(|| {
             let anchors = engine.shards.iter().map(|_| Arc::new(Anchor(User::new(engine))));
             let handle = Arc::new(Handle { engine: Arc::clone(engine), anchors: anchors.collect() });
+            engine.lifecycle.handles.fetch_add(1, Relaxed);
             *current = Arc::downgrade(&handle);
             handle
         })
@@ -103,6 +106,7 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        self.engine.lifecycle.handles.fetch_sub(1, Relaxed);
         self.engine.lifecycle.orphaned.store(true, Release);
         self.engine.wake_driver();
     }
@@ -163,7 +167,9 @@ impl Engine {
     /// Once the last handle has gone, drops the tasks that would keep the threads for ever.
     pub(super) fn discard_orphans(&self) {
         if self.lifecycle.orphaned.load(Relaxed) && self.lifecycle.orphaned.swap(false, AcqRel) {
-            self.discard(|tick, work| tick == NEVER_TICK || matches!(work, Work::Repeat(_)));
+            // A running repeat may have asked for a new handle since.
+            let orphaned = || self.lifecycle.handles.load(Relaxed) == 0;
+            self.discard(|tick, work| (tick == NEVER_TICK || matches!(work, Work::Repeat(_))) && orphaned());
         }
     }
 

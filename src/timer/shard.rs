@@ -9,9 +9,6 @@ use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Key, Wheel};
 
-/// However a burst has drained, a shard keeps room for this many timers.
-const ALWAYS_KEPT: usize = 8192;
-
 /// The atomics are written under the lock, and tell the driver which shards it need not lock.
 pub(super) struct Shard {
     state: Mutex<State>,
@@ -51,7 +48,7 @@ pub(super) enum News {
 impl Shard {
     pub(super) fn new(keep: usize) -> Shard {
         let state = State {
-            wheel: Wheel::paged(keep.max(ALWAYS_KEPT)),
+            wheel: Wheel::paged(keep),
             tasks: 0,
             wall: WallTasks::new(),
             scheduled: 0,

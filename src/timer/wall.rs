@@ -60,15 +60,20 @@ impl Engine {
 
         let mut tasks: Vec<(SystemTime, Key)> = Vec::new();
         for part in 0..parts {
-            tasks.extend(shard.lock().wheel.part(part).filter_map(|(key, _, work)| Some((work.wall_time()?, key))));
+            let state = shard.lock();
+            let waiting = state.wheel.part(part).filter(|&(_, tick, _)| tick > moment.tick);
+            tasks.extend(waiting.filter_map(|(key, _, work)| Some((work.wall_time()?, key))));
         }
         // Those that the step made overdue fire in the order in which they are refiled.
         tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence));
         for (time, key) in tasks {
             let mut state = shard.lock();
             if state.wheel.get(key).and_then(|work| work.wall_time()) == Some(time) {
+                let mut deadline = self.clock.wall_deadline(time, moment);
+                // The time that was stepped over never passed, so a fixed rate has no runs to make up in it.
+                deadline.at = deadline.at.max(moment.now);
                 // This is the driver, so it needs no news.
-                _ = shard.retarget(&mut state, key, &self.clock.wall_deadline(time, moment));
+                _ = shard.retarget(&mut state, key, &deadline);
             }
         }
     }

@@ -17,11 +17,13 @@ pub(crate) enum Due {
 
 /// With at most this many timers, finding the exact next deadline is cheaper than waking for nothing.
 const FEW: usize = 32;
+const UNPAGED: usize = 8192;
 
 impl<T> Wheel<T> {
-    /// A wheel that holds all timers beyond the first `kept` in pages, which it frees as they empty.
+    /// A wheel that holds all but its first few thousand timers in pages. It frees those as they empty, except for
+    /// room for `kept` timers.
     pub(crate) fn paged(kept: usize) -> Self {
-        Wheel { entries: Entries::new(kept), ..Wheel::new() }
+        Wheel { entries: Entries::new(UNPAGED, kept), ..Wheel::new() }
     }
 
     /// Moves the wheel's time without taking any timer.
@@ -48,7 +50,7 @@ impl<T> Wheel<T> {
     /// Like [`next_wake`](Self::next_wake), but before the wheel's time if timers are overdue, exact if there are
     /// few, and `u64::MAX` if there are none.
     pub(crate) fn next_work(&self) -> u64 {
-        if self.len() <= FEW { self.earliest().map_or(u64::MAX, |(tick, _)| tick) } else { self.next_event() }
+        if self.len() <= FEW { self.earliest().unwrap_or(u64::MAX) } else { self.next_event() }
     }
 
     /// When the wheel needs a call on account of a timer that was just set for `deadline`.
@@ -57,28 +59,33 @@ impl<T> Wheel<T> {
         if self.len() <= FEW { deadline } else { deadline.min(self.chores.next) }
     }
 
-    /// The timer that will come out first, and its tick. It costs a look through the first slot of each level.
-    pub(crate) fn earliest(&self) -> Option<(u64, Key)> {
-        let key = |index| Key { sequence: self.entries[index].sequence, index };
-        let in_heap = self.overflow.nodes.first();
-        let mut best = in_heap.map(|node| (node.at, node.index));
-        // A timer set when overdue yields to the slots' timers of its tick. Otherwise the first found is the older.
-        let mut yields_ties = in_heap.is_some_and(|node| node.set_overdue);
+    /// The tick of the timer that will come out first. It costs a look through the first slot of each level.
+    pub(crate) fn earliest(&self) -> Option<u64> {
+        let mut best = self.overflow.nodes.first().map(|node| node.at);
         for level in 0..LEVELS {
-            'level: for start in self.occupied_slots(level) {
-                for (_, index) in self.slots.iter(geometry::slot(level, start)) {
-                    let beats = |tick| best.is_none_or(|(best, _)| tick < best || (tick == best && yields_ties));
-                    if !beats(start) {
-                        break 'level;
-                    }
-                    let tick = self.entries[index].deadline.max(start);
-                    if beats(tick) {
-                        (best, yields_ties) = (Some((tick, index)), false);
-                    }
+            for start in self.occupied_slots(level) {
+                if best.is_some_and(|best| best <= start) {
+                    break;
                 }
+                let ticks = self.slots.iter(geometry::slot(level, start));
+                best = ticks.map(|(_, index)| self.entries[index].deadline.max(start)).chain(best).min();
             }
         }
-        best.map(|(tick, index)| (tick, key(index)))
+        best
+    }
+
+    /// The deadline and key of every timer up to the end of the slot that the earliest belongs in.
+    pub(crate) fn nearest(&self) -> impl Iterator<Item = (u64, Key)> {
+        let first = self.earliest().unwrap_or(self.cursor);
+        let level = geometry::natural_slot(self.cursor, first) / geometry::RING;
+        let last = self.now.max(first | (geometry::width(level) - 1));
+        let in_slots = (0..LEVELS).flat_map(move |level| {
+            let starts = self.occupied_slots(level).take_while(move |&start| start <= last);
+            starts.flat_map(move |start| self.slots.iter(geometry::slot(level, start))).map(|(_, index)| index)
+        });
+        let in_heap = self.overflow.nodes.iter().take_while(move |_| self.overflow.first_at <= last);
+        let timer = |index| (self.entries[index].deadline, Key { sequence: self.entries[index].sequence, index });
+        in_slots.chain(in_heap.map(|node| node.index)).map(timer).filter(move |&(deadline, _)| deadline <= last)
     }
 
     /// The starts of the occupied slots of `level`, in order.

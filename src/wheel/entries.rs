@@ -42,11 +42,14 @@ pub(super) struct Entries<T> {
     open: usize,
     /// The page that emptied last. Keeping it stops one timer from freeing and allocating a page over and over.
     spare: usize,
+    /// The pages that are never freed.
+    kept_pages: usize,
 }
 
 impl<T> Entries<T> {
-    pub(super) fn new(bound: usize) -> Self {
-        Entries { main: Slab::new(), bound, pages: Vec::new(), in_pages: 0, open: NO_PAGE, spare: NO_PAGE }
+    pub(super) fn new(bound: usize, kept: usize) -> Self {
+        let kept_pages = kept.saturating_sub(bound).div_ceil(PAGE);
+        Entries { main: Slab::new(), bound, pages: Vec::new(), in_pages: 0, open: NO_PAGE, spare: NO_PAGE, kept_pages }
     }
 
     #[inline]
@@ -78,8 +81,8 @@ impl<T> Entries<T> {
     #[cold]
     fn add_page(&mut self) {
         assert!(self.len() < MAX_TIMERS, "a wheel holds at most 2^30 timers");
-        self.open = self.pages.len();
-        self.pages.push(Page { slab: Slab::with_capacity(PAGE), next_open: NO_PAGE });
+        let next_open = mem::replace(&mut self.open, self.pages.len());
+        self.pages.push(Page { slab: Slab::with_capacity(PAGE), next_open });
     }
 
     /// The page and the offset in it, for an index beyond the main slab.
@@ -132,7 +135,7 @@ impl<T> Entries<T> {
         self.in_pages -= 1;
         match self.pages[number].slab.len() {
             PAGE => self.pages[number].next_open = mem::replace(&mut self.open, number),
-            1 if number != self.spare => self.replace_spare(number),
+            1 if number != self.spare && number >= self.kept_pages => self.replace_spare(number),
             _ => {}
         }
         &mut self.pages[number].slab
@@ -173,7 +176,12 @@ impl<T> Entries<T> {
     }
 
     pub(super) fn capacity(&self) -> usize {
-        self.main.capacity()
+        self.main.capacity() + self.kept_pages * PAGE
+    }
+
+    pub(super) fn reserve(&mut self, additional: usize) {
+        self.main.reserve(additional.min(self.bound - self.main.len()));
+        (self.pages.len()..self.kept_pages).for_each(|_| self.add_page());
     }
 }
 

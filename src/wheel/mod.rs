@@ -78,7 +78,7 @@ impl<T> Wheel<T> {
     /// An empty wheel at time 0. It allocates nothing until the first insert.
     pub fn new() -> Self {
         Wheel {
-            entries: Entries::new(MAX_TIMERS),
+            entries: Entries::new(MAX_TIMERS, 0),
             slots: Slots::new(),
             overflow: Overflow::new(),
             chores: Chores::new(),
@@ -269,7 +269,7 @@ impl<T> Wheel<T> {
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
         assert!(self.len().saturating_add(additional) <= MAX_TIMERS, "a wheel holds at most 2^30 timers");
-        self.entries.main().reserve(additional);
+        self.entries.reserve(additional);
         if additional > 0 {
             self.slots.add_levels(geometry::slot(1, 0));
         }

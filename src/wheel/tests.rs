@@ -153,7 +153,7 @@ impl Pair {
         assert_eq!(self.wheel.next_wake().is_some(), first.is_some());
         assert!(self.wheel.next_wake() <= first.map(|tick| tick.max(self.now)));
         #[cfg(feature = "std")]
-        assert_eq!(self.wheel.earliest().map(|(tick, _)| tick), first);
+        assert_eq!(self.wheel.earliest(), first);
     }
 }
 
@@ -197,7 +197,7 @@ proptest! {
     ) {
         let mut pair = Pair::default();
         if paged {
-            pair.wheel.entries = Entries::new(100);
+            pair.wheel.entries = Entries::new(100, 0);
         }
         pair.expire(uptime, usize::MAX);
         pair.apply(Op::Insert { offset: 1 << 18, copies: if large { FITS_IN_CACHE + 500 } else { 0 }, stride: 9999 });

@@ -89,3 +89,27 @@ fn a_delay_queue_is_a_stream() {
         assert_eq!(queue.map(|item| item.into_inner()).collect::<Vec<_>>().await, [10, 20, 30]);
     });
 }
+
+#[test]
+fn peek_names_an_earliest_item_through_any_mix_of_changes() {
+    let (bench, probe, mut random) = (Bench::new(), Probe::new(), fastrand::Rng::with_seed(9));
+    let (mut queue, mut keys) = (DelayQueue::with_timer(&bench.timer), Vec::new());
+    for _ in 0..20_000 {
+        let reach = 1 << random.u32(..42);
+        let delay = ms(random.u64(..reach));
+        match (random.u8(..8), queue.peek()) {
+            (0, Some(_)) => queue.reset(&keys[random.usize(..keys.len())], delay),
+            (1..3, Some(first)) => keys.retain(|&key| key != first || queue.try_remove(&key).is_none()),
+            (3, Some(first)) => {
+                bench.clock.advance(ms(random.u64(..3000)));
+                if let Poll::Ready(item) = queue.poll_expired(&mut probe.context()) {
+                    assert_eq!(item.unwrap().key(), first);
+                    keys.retain(|&key| key != first);
+                }
+            }
+            _ if keys.len() < 200 => keys.push(queue.insert((), delay)),
+            _ => {}
+        }
+        assert_eq!(queue.peek().map(|key| queue.deadline(&key)), keys.iter().map(|key| queue.deadline(key)).min());
+    }
+}

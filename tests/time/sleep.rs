@@ -159,3 +159,10 @@ fn virtual_time_steps_through_sleeps_and_tasks_and_waits_for_other_threads() {
     });
     assert_eq!((log.take(), clock.now() - start), (vec!["task", "thread"], ms(2 * 86_400_000)));
 }
+
+#[test]
+fn a_loop_over_one_finished_sleep_yields() {
+    let (mut sleep, probe) = (Bench::new().timer.sleep(Duration::ZERO), Probe::new());
+    assert!((0..200).any(|_| probe.poll(&mut sleep).is_pending()));
+    assert_eq!((probe.wakes(), probe.poll(&mut sleep)), (1, Poll::Ready(())));
+}

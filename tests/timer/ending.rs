@@ -135,3 +135,17 @@ fn dropping_a_manual_driver_shuts_the_timer_down() {
     drop(driver);
     assert_eq!((dropped.take().len(), timer.schedule(ms(1), || ())), (1, Err(Rejected::ShutDown)));
 }
+
+#[test]
+fn a_handle_taken_by_a_running_repeat_keeps_the_timer_whole() {
+    let ((mut bench, tasks), handles) = (Bench::holding_tasks(Timer::builder()), Log::new());
+    let keeper = handles.clone();
+    bench.timer.repeat(ms(1), Cadence::FixedRate(ms(1000)), move |run| keeper.push(run.timer())).unwrap();
+    bench.jump(1);
+    drop(bench.timer);
+    tasks.recv().unwrap().run();
+    let timer = handles.take().pop().unwrap();
+    timer.schedule(Duration::MAX, || ()).unwrap();
+    bench.driver.turn();
+    assert_eq!(timer.pending(), 2);
+}

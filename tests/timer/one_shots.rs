@@ -164,3 +164,13 @@ fn nothing_is_early_by_the_real_clock_at_any_tick() {
         assert_eq!(log.take(), [true; 50_000]);
     }
 }
+
+#[test]
+fn shards_emptied_by_cancels_cost_one_wake_up_between_them() {
+    let mut bench = Bench::new();
+    for delay in 1..=6 {
+        let timer = bench.timer.clone();
+        assert!(thread::spawn(move || timer.cancel(timer.schedule(ms(delay), || ()).unwrap())).join().unwrap());
+    }
+    assert_eq!((bench.jump(0), bench.jump(1)), (Some(1), None));
+}

@@ -98,3 +98,12 @@ fn a_payload_that_panics_when_dropped_harms_nothing() {
     bench.jump(1);
     assert_eq!(log.take().len(), 1);
 }
+
+#[test]
+fn the_driver_thread_runs_a_task_that_was_due_when_its_last_turn_ended() {
+    let builder = Timer::builder().clock(tickwheel::ManualClock::new()).runner(tickwheel::runner::Inline);
+    let (timer, (send, receive)) = (builder.start().unwrap(), std::sync::mpsc::channel());
+    let (clone, child) = (timer.clone(), move || send.send(()).unwrap());
+    timer.schedule(ms(0), move || _ = clone.schedule(ms(0), child)).unwrap();
+    receive.recv_timeout(PATIENCE).unwrap();
+}

@@ -84,3 +84,11 @@ fn the_system_clock_is_compared_within_a_second_only_while_a_task_follows_it() {
     timer.cancel(id);
     assert!(driver.turn().is_none_or(|next| next > timer.now() + ms(HOUR / 2)));
 }
+
+#[test]
+fn a_step_past_a_repeats_first_time_leaves_no_runs_to_make_up() {
+    let mut bench = Bench::new();
+    bench.timer.repeat(bench.clock.wall() + ms(60_000), Cadence::FixedRate(ms(1000)), |_| ()).unwrap();
+    bench.clock.set_wall(bench.clock.wall() + ms(8 * HOUR));
+    assert_eq!((bench.jump(0), bench.timer.stats().fired), (Some(1000), 1));
+}
