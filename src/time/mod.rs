@@ -1,4 +1,5 @@
 //! Async sleeps, timeouts and intervals with tokio's API, on any executor.
+//!
 #![doc = include_str!("../../docs/async.md")]
 
 mod context;
