@@ -159,7 +159,11 @@ impl Clock {
 
     #[inline]
     pub(crate) fn after(&self, delay: Duration) -> Nanos {
-        if delay.is_zero() { self.now() } else { self.now_or_later().saturating_add(nanos(delay)) }
+        if delay.is_zero() {
+            self.now()
+        } else {
+            (self.now_or_later() as u64 + nanos(delay) as u64).min(NEVER as u64) as Nanos
+        }
     }
 
     #[inline]

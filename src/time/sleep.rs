@@ -14,7 +14,7 @@ use crate::clock::{Clock, Nanos};
 use crate::timer::{Binding, Filed};
 
 /// Waits until `duration` has passed, on the [current](Timer::enter) timer.
-#[inline]
+#[inline(always)]
 pub fn sleep(duration: Duration) -> Sleep {
     Sleep::new(context::current(), |clock| clock.after(duration))
 }
@@ -126,7 +126,10 @@ impl Sleep {
     /// Says whether it was armed.
     #[inline]
     pub(super) fn disarm(&mut self) -> bool {
-        self.armed.take().map(|armed| self.timer.withdraw(armed.entry)).is_some()
+        let Some(Armed { entry, tick, .. }) = self.armed else { return false };
+        self.armed = None;
+        self.timer.withdraw(entry, tick);
+        true
     }
 
     #[inline]

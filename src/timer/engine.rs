@@ -2,6 +2,7 @@
 //!
 //! Locks nest in one order only: [`Lifecycle`]'s, then shards by rising number. No user code runs under any.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,7 +101,7 @@ impl Engine {
     pub(super) fn cancel(&self, id: TaskId) -> bool {
         let Some(shard) = self.shards.get(id.shard()) else { return false };
         let mut state = shard.lock();
-        let mut work = state.remove(id.key());
+        let mut work = ManuallyDrop::new(state.remove(id.key()));
         if work.is_none() {
             return false;
         }

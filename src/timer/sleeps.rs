@@ -1,6 +1,6 @@
 //! What a future needs of a timer: its clock, and a waker filed for a tick.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -9,7 +9,7 @@ use super::lifecycle::Anchor;
 use super::work::Work;
 use super::{TaskId, Timer};
 use crate::clock::Clock;
-use crate::sync::atomic::Ordering::Acquire;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// A future's hold on its timer. The global timer never ends, so it needs none.
 #[derive(Clone)]
@@ -78,13 +78,18 @@ impl Binding {
         news.map(|news| engine.tell_driver(news)).is_some()
     }
 
-    /// Takes the waker back, unless it has been woken.
+    /// Takes back the waker filed for `tick`, unless it has been woken.
     #[inline]
-    pub(crate) fn withdraw(&self, Filed(id): Filed) -> Option<Waker> {
-        let work = self.engine().shards[id.shard()].lock().remove(id.key());
-        match work? {
-            Work::Sleep(waker) => Some(waker),
-            _ => None,
+    pub(crate) fn withdraw(&self, Filed(id): Filed, tick: u64) -> Option<Waker> {
+        let shard = &self.engine().shards[id.shard()];
+        // The driver has been past that tick, so there is no need to wait for the lock that it may still be using.
+        if shard.wake.load(Relaxed) > tick {
+            return None;
         }
+        let mut state = shard.lock();
+        let Work::Sleep(waker) = &mut **state.wheel.get_mut(id.key())? else { return None };
+        let waker = mem::replace(waker, Waker::noop().clone());
+        state.wheel.cancel_and_trim(id.key());
+        Some(waker)
     }
 }

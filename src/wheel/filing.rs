@@ -4,8 +4,8 @@
 //! or earlier in the same slot.
 
 use super::geometry::{self, LEVELS, RING};
-use super::slots::Place;
-use super::{FITS_IN_CACHE, Wheel};
+use super::slots::{CHUNK, Place};
+use super::{FITS_IN_CACHE, Key, Wheel};
 
 impl<T> Wheel<T> {
     /// Files a timer whose deadline the caller has just set.
@@ -47,10 +47,12 @@ impl<T> Wheel<T> {
         }
     }
 
-    /// As [`unfile`](Self::unfile), for a place whose chunk is unlikely to be in cache.
+    /// As [`unfile`](Self::unfile), but put off if the timer's chunk is unlikely to be in cache.
     #[inline(always)]
-    pub(super) fn unfile_soon(&mut self, place: Place) {
-        if self.entries.len() <= FITS_IN_CACHE || !self.slots.remove_soon(place) {
+    pub(super) fn unfile_soon(&mut self, key: Key, place: Place) {
+        let in_cache =
+            self.sequences.watermark() - key.sequence.get() <= CHUNK as u64 || self.entries.len() <= FITS_IN_CACHE;
+        if in_cache || !self.slots.remove_soon(place) {
             self.unfile(place);
         }
     }

@@ -36,7 +36,7 @@ impl Sequences {
         sequence
     }
 
-    #[cfg(feature = "std")]
+    #[inline]
     pub(super) fn watermark(&self) -> u64 {
         self.next
     }

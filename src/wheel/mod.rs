@@ -128,7 +128,7 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         let entry = self.entries.remove_if(key.index, |entry| entry.sequence == key.sequence)?;
-        self.unfile_soon(entry.place);
+        self.unfile_soon(key, entry.place);
         Some(entry.value)
     }
 
@@ -141,7 +141,7 @@ impl<T> Wheel<T> {
         let stays = deadline >= entry.deadline && deadline > self.now && place.heap_position().is_none();
         entry.deadline = deadline;
         if !stays {
-            self.unfile_soon(place);
+            self.unfile_soon(key, place);
             self.file_new(key.index, deadline);
         }
         true

@@ -27,22 +27,33 @@ impl Slots {
         self.in_use -= 1;
     }
 
+    /// Adds a chunk that is not on the free list.
     #[cold]
     fn grow(&mut self) -> u32 {
         let chunk = self.headers.len();
-        assert!(chunk < chunk_of(NONE) as usize, "the wheel is full");
         if chunk == self.headers.capacity() {
-            self.reserve_chunks(chunk / 4 + 4);
+            self.allocate(chunk / 4 + 4);
         }
         self.headers.push(Header { kept: 0, slot: NONE, previous: NONE, next: NONE });
         self.cells.extend([0; CHUNK]);
         chunk as u32
     }
 
-    pub(in crate::wheel) fn reserve_chunks(&mut self, additional: usize) {
-        let missing = (self.in_use + additional).saturating_sub(self.headers.len());
-        self.headers.reserve_exact(missing);
-        self.cells.reserve_exact(missing * CHUNK);
+    fn allocate(&mut self, chunks: usize) {
+        assert!(self.headers.len() + chunks < chunk_of(NONE) as usize, "the wheel is full");
+        self.headers.reserve_exact(chunks);
+        self.cells.reserve_exact(chunks * CHUNK);
+    }
+
+    /// Puts at least this many chunks on the free list.
+    pub(in crate::wheel) fn reserve_chunks(&mut self, chunks: usize) {
+        let missing = chunks.saturating_sub(self.spare_chunks());
+        self.allocate(missing);
+        for _ in 0..missing {
+            let chunk = self.grow();
+            self.in_use += 1;
+            self.return_to_pool(chunk);
+        }
     }
 
     /// Whether the pool is about to grow although `timers` would fit in half of it.
