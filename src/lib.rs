@@ -1,4 +1,22 @@
-//! A timing-wheel engine.
+//! A timing-wheel engine for servers that set, postpone and cancel millions of timeouts.
+//!
+//! | You want | Use | Feature |
+//! |---|---|---|
+//! | deadlines in your own event loop, with no thread or clock | [`Wheel`] | none; `no_std` with `alloc` |
+//! | closures run later, once or repeatedly | [`Timer`]; see the [`guide`] | `std` (default) |
+//! | async sleeps, timeouts and intervals on any executor | [`time`] | `std`; `stream`, `hyper` |
+//! | closures run on a calendar | `cron` | `cron` |
+//! | jobs that survive restarts, on one node or many | `jobs` | `jobs`, `postgres` |
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let timer = tickwheel::Timer::new();
+//! let idle = timer.schedule(Duration::from_secs(30), || println!("connection idle"))?;
+//! timer.reset(idle, Duration::from_millis(10));
+//! timer.join();
+//! # Ok::<(), tickwheel::Rejected>(())
+//! ```
 
 // `loom-tests` compiles this file too, and its unit tests must not run there, outside a model.
 #![cfg(not(all(tickwheel_loom, test)))]
@@ -33,3 +51,11 @@ pub use {
     time::EnterGuard,
     timer::{BuildError, Builder, Driver, Lateness, Rejected, Run, Stats, Task, TaskGuard, TaskId, Timer},
 };
+
+#[cfg(all(any(doc, doctest), feature = "std"))]
+#[doc = include_str!("../docs/timer.md")]
+pub mod guide {}
+
+#[cfg(all(doctest, feature = "std"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{Case, OURS, Run, per_op, size_label};
 
-/// Short enough that pingora-timeout uses its own timer rather than tokio's.
+/// Under the 15 minutes beyond which pingora-timeout hands over to tokio.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const OPS: usize = 500_000;
 
@@ -80,7 +80,7 @@ fn in_task<T: Send + 'static>(runtime: &Runtime, future: impl Future<Output = T>
 }
 
 async fn arm(mut future: impl Future + Unpin) {
-    poll_fn(|context| Poll::Ready(assert!(future.poll_unpin(context).is_pending()))).await;
+    assert!(futures::poll!(&mut future).is_pending());
 }
 
 /// Wall time per `op`, with a task on each thread that yields now and then, so that deferred work is paid for.
@@ -115,7 +115,8 @@ fn armed_and_dropped<T: Timeouts>(threads: usize, beside: usize) -> f64 {
     on_workers::<T, _>(threads, beside, || {
         poll_fn(|context| {
             let timeout = pin!(T::timeout(black_box(TIMEOUT), pending::<()>()));
-            Poll::Ready(assert!(timeout.poll(context).is_pending()))
+            assert!(timeout.poll(context).is_pending());
+            Poll::Ready(())
         })
     })
 }
@@ -124,7 +125,7 @@ fn around_ready<T: Timeouts>() -> f64 {
     on_workers::<T, _>(1, 0, || {
         poll_fn(|context| {
             let mut timeout = pin!(T::timeout(black_box(TIMEOUT), ready(7)));
-            Poll::Ready(assert_eq!(black_box(&mut timeout).as_mut().poll(context), Poll::Ready(Some(7))))
+            black_box(&mut timeout).as_mut().poll(context).map(|output| assert_eq!(output, Some(7)))
         })
     })
 }

@@ -181,7 +181,7 @@ impl Clock {
     /// The first tick that is not before `at`.
     #[inline]
     pub(crate) fn tick_for(&self, at: Nanos) -> u64 {
-        if at == NEVER { NEVER_TICK } else { (at.max(0) as u64 + self.tick_nanos - 1) / self.tick_nanos }
+        if at == NEVER { NEVER_TICK } else { (at.max(0) as u64).div_ceil(self.tick_nanos) }
     }
 
     #[inline]

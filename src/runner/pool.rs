@@ -170,7 +170,9 @@ impl Shared {
         state.last_summons = Some(Instant::now());
         drop(state);
 
-        (new..wanted).for_each(|_| _ = self.work.notify_one());
+        for _ in new..wanted {
+            self.work.notify_one();
+        }
         // If the system has no more threads to give, the queue waits for those it has, and the watcher tries again.
         let failed = (0..new).filter(|_| self.spawn("worker", Shared::work).is_err()).count();
         let mut state = self.state.lock();

@@ -141,7 +141,7 @@ impl Pair {
             Op::Shrink => self.wheel.shrink_to_fit(),
             Op::KeepOneIn(n) => {
                 self.wheel.retain(|_, _, id| id.is_multiple_of(n));
-                (0..self.keys.len() as u64).filter(|id| id % n != 0).for_each(|id| drop(self.forget(id)));
+                (0..self.keys.len() as u64).filter(|id| id % n != 0).for_each(|id| _ = self.forget(id));
             }
         }
     }
