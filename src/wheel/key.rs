@@ -29,6 +29,7 @@ impl Sequences {
     #[inline]
     pub(super) fn take(&mut self) -> NonZeroU64 {
         if self.next.is_multiple_of(BLOCK) {
+            core::hint::cold_path();
             self.next = NEXT_BLOCK.fetch_add(BLOCK);
         }
         let sequence = NonZeroU64::new(self.next).expect("blocks start above zero");

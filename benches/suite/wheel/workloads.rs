@@ -17,13 +17,10 @@ fn span(n: usize) -> u64 {
     n.min(60_000) as u64
 }
 
-/// Sets `n` timers over `spread` ticks, then advances by `step` until all have fired. Returns the time per timer of
-/// each half.
-pub fn fill_and_drain<C: Contender>(n: usize, seed: u64, spread: u64, step: u64) -> (f64, f64) {
+/// Sets `n` timers over `spread` ticks, then lets `drain` fire them. Returns the time per timer of each half.
+fn fill_and_drain<C: Contender>(n: usize, seed: u64, spread: u64, drain: impl Fn(&mut Rig<C>)) -> (f64, f64) {
     let (mut filling, mut draining, mut done) = (Duration::ZERO, Duration::ZERO, 0);
     let mut random = Rng::with_seed(seed);
-    // Leaves the allocator with memory that is already mapped.
-    drop(steady::<C>(n, seed));
     while done < MIN_OPS {
         // Enough side by side that reading the clock costs nothing in comparison.
         let mut rigs: Vec<_> = (0..300_usize.div_ceil(n)).map(|_| Rig::<C>::new(n, random.u64(..))).collect();
@@ -33,22 +30,26 @@ pub fn fill_and_drain<C: Contender>(n: usize, seed: u64, spread: u64, step: u64)
             delays.iter().enumerate().for_each(|(id, &delay)| rig.arm(id, delay));
         }
         let filled = Instant::now();
-        for rig in &mut rigs {
-            (0..spread.div_ceil(step)).for_each(|_| rig.advance(rig.now + step));
-        }
+        rigs.iter_mut().for_each(&drain);
         (filling, draining) = (filling + (filled - start), draining + filled.elapsed());
-        rigs.iter_mut().for_each(|rig| assert_eq!(rig.forget_fired(), n));
         done += delays.len();
     }
     (per_op(filling, done), per_op(draining, done))
 }
 
+#[inline(always)]
+fn fire_all<C: Contender>(rig: &mut Rig<C>, n: usize, spread: u64, step: u64) {
+    (0..spread.div_ceil(step)).for_each(|_| rig.advance(rig.now + step));
+    assert_eq!(rig.fired.len(), n);
+}
+
 pub fn insert<C: Contender>(n: usize, seed: u64) -> f64 {
-    fill_and_drain::<C>(n, seed, span(n), 1).0
+    // The first pass leaves the allocator with memory that is already mapped.
+    [(); 2].map(|()| fill_and_drain::<C>(n, seed, span(n), |_| ()).0)[1]
 }
 
 pub fn expire<C: Contender>(n: usize, seed: u64) -> f64 {
-    fill_and_drain::<C>(n, seed, span(n), 1).1
+    fill_and_drain::<C>(n, seed, span(n), |rig| fire_all(rig, n, span(n), 1)).1
 }
 
 pub fn one_deadline<C: Contender>(n: usize, seed: u64) -> f64 {
@@ -63,7 +64,8 @@ pub fn one_deadline<C: Contender>(n: usize, seed: u64) -> f64 {
 }
 
 pub fn hour_spread<C: Contender>(n: usize, seed: u64) -> f64 {
-    let (insert, expire) = fill_and_drain::<C>(n, seed, 3_600_000, (3_600_000 / n as u64).max(10));
+    const HOUR: u64 = 3_600_000;
+    let (insert, expire) = fill_and_drain::<C>(n, seed, HOUR, |rig| fire_all(rig, n, HOUR, (HOUR / n as u64).max(10)));
     insert + expire
 }
 
@@ -89,11 +91,11 @@ fn steady<C: Contender>(n: usize, seed: u64) -> Rig<C> {
     rig
 }
 
-/// Keeps `n` timers live for at least three timeouts, with two calls of `op` on random timers for each timer in each. Those that fire
-/// are set again.
+/// Keeps `n` timers live for at least three timeouts, and in each calls `op` on `n` random ones. Those that fire are set
+/// again.
 fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
     let (mut rig, timeout) = (steady::<C>(n, seed), span(n));
-    let per_tick = 2 * n / timeout as usize;
+    let per_tick = n.div_ceil(timeout as usize);
     let ticks = (MIN_OPS / per_tick).max(3 * timeout as usize);
     let chosen: Vec<_> = (0..ticks * per_tick).map(|_| rig.random.u32(..n as u32)).collect();
     let start = Instant::now();
@@ -167,8 +169,10 @@ pub fn ttl<C: Contender>(n: usize, seed: u64) -> f64 {
             });
             rig.arm(id, 1 + left % (met.unwrap().0 * 1000));
         }
+        // A contender that is far behind is judged on what it has done by then.
+        let give_up = Duration::from_micros(n.max(200_000) as u64);
         let (start, mut fired) = (Instant::now(), 0);
-        while fired < (3 * n).max(MIN_OPS / 2) && start.elapsed() < GIVE_UP {
+        while fired < (3 * n).max(MIN_OPS / 2) && start.elapsed() < give_up {
             for _ in 0..256 {
                 let wake = rig.timers.next_wake().expect("timers are live");
                 rig.advance(wake.max(rig.now + 1));
@@ -179,6 +183,3 @@ pub fn ttl<C: Contender>(n: usize, seed: u64) -> f64 {
     };
     CACHE_MIXES.map(run).iter().sum::<f64>() / 2.0
 }
-
-/// A peer that is far behind is judged on what it did in this time.
-const GIVE_UP: Duration = Duration::from_secs(3);
