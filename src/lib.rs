@@ -52,6 +52,14 @@ pub use {
     timer::{BuildError, Builder, Driver, Lateness, Rejected, Run, Stats, Task, TaskGuard, TaskId, Timer},
 };
 
+#[cfg(feature = "cron")]
+pub mod cron;
+#[cfg(feature = "jobs")]
+pub mod jobs;
+
+#[cfg(feature = "cron")]
+pub use jiff;
+
 #[cfg(all(any(doc, doctest), feature = "std"))]
 #[doc = include_str!("../docs/timer.md")]
 pub mod guide {}

@@ -1,0 +1,40 @@
+//! Durable jobs. The tests that need PostgreSQL are ignored; `.ci/postgres` starts a server and runs them.
+#![cfg(feature = "jobs")]
+
+/// Declares tests that run once on each store.
+macro_rules! on_both_stores {
+    ($($(#[$doc:meta])* fn $name:ident($world:ident: &World) $body:block)*) => {$(
+        $(#[$doc])*
+        mod $name {
+            use super::*;
+
+            fn test($world: &World) $body
+
+            #[test]
+            fn sqlite() {
+                test(&World::new(crate::database::Database::sqlite()));
+            }
+
+            #[test]
+            #[cfg(feature = "postgres")]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                test(&World::new(crate::database::Database::postgres()));
+            }
+        }
+    )*};
+}
+
+mod calls;
+mod database;
+mod failures;
+mod files;
+mod ledger;
+mod nodes;
+mod overlap;
+#[cfg(unix)]
+mod processes;
+mod schedules;
+#[cfg(feature = "postgres")]
+mod server;
+mod world;

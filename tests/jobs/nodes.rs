@@ -1,0 +1,196 @@
+//! Several schedulers on one store: sharing work, handing it back, and losing it.
+
+use std::sync::mpsc;
+use std::thread;
+
+use tickwheel::Timer;
+use tickwheel::jiff::Timestamp;
+
+use crate::world::*;
+
+on_both_stores!(
+    fn a_node_claims_only_jobs_whose_handler_it_has(world: &World) {
+        let quick = world.node_with(&["quick"], |builder| builder);
+        quick.put_all([every("mine", "quick", 1), once("theirs", "fail", 1)]).unwrap();
+        world.run_to(2);
+        assert!(world.runs("theirs").is_empty());
+        let other = world.node_with(&["fail"], |builder| builder);
+        other.put(every("mine", "fail", 1)).unwrap();
+        world.run_to(4);
+        assert_eq!(world.calls("theirs")[0].node, other.number);
+        let nodes: Vec<_> = world.calls("mine").iter().map(|call| call.node).collect();
+        assert_eq!(nodes, [quick.number, quick.number, other.number, other.number]);
+    }
+
+    fn a_change_from_any_node_stops_a_trigger_that_was_read_ahead(world: &World) {
+        let (node, other) = (world.node(), world.client());
+        for (caller, start) in [(&node, 0.0), (&other, 10.0)] {
+            let [paused, removed, moved, reworded] =
+                ["paused", "removed", "moved", "reworded"].map(|id| format!("{id} {start}"));
+            node.put_all([&paused, &removed, &moved, &reworded].map(|id| once(id, "quick", start + 2.0))).unwrap();
+            // So late that the node's alarms come before its next look at the tables.
+            world.run_to(start + 1.999);
+            assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NOT NULL"), 4);
+            caller.pause(&paused).unwrap();
+            assert!(caller.remove(&removed).unwrap());
+            caller.put(once(&moved, "quick", start + 9.0)).unwrap();
+            caller.put(once(&reworded, "quick", start + 2.0).payload("new")).unwrap();
+            world.jump_to(start + 2.0);
+            world.run_to(start + 10.0);
+            assert_eq!([&paused, &removed, &moved].map(|id| world.runs(id)), [vec![], vec![], vec![start + 9.0]]);
+            assert_eq!(world.calls(&reworded).iter().map(|call| &*call.payload).collect::<Vec<_>>(), [b"new"]);
+            assert!(node.status(&paused).paused);
+            assert_eq!(node.job(&removed).unwrap(), None);
+        }
+    }
+
+    fn the_end_of_a_run_does_not_write_the_old_state_back(world: &World) {
+        let (node, other) = (world.node(), world.client());
+        node.put_all(["paused", "removed", "moved"].map(|id| every(id, "held", 2))).unwrap();
+        world.run_to(3);
+        other.pause("paused").unwrap();
+        other.remove("removed").unwrap();
+        other.put(every("moved", "held", 60)).unwrap();
+        world.release();
+        world.run_to(10);
+        assert_eq!(world.all_calls().len(), 3);
+        assert_eq!(
+            (node.status("paused").paused, node.job("removed").unwrap(), node.next("moved")),
+            (true, None, Some(63.0))
+        );
+        assert_eq!(node.story("moved"), ["2 succeeded"]);
+    }
+
+    fn a_job_removed_and_put_again_waits_for_its_cancelled_run(world: &World) {
+        let (node, other) = (world.node(), world.node());
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        other.remove("job").unwrap();
+        other.put(once("job", "held", 1)).unwrap();
+        world.run_to(2);
+        assert_eq!(world.runs("job"), [0.0]);
+        world.release();
+        assert_eq!((node.story("job"), world.runs("job")), (vec!["0 cancelled".to_owned()], vec![0.0, 1.0]));
+    }
+
+    fn the_work_of_a_node_that_lost_its_lease_moves_on(world: &World) {
+        let node = world.node();
+        let skip = Misfire::Skip;
+        node.put_all([
+            once("running", "held", 1).misfire(skip),
+            once("ahead", "quick", 3),
+            once("late", "quick", 3).misfire(skip),
+        ])
+        .unwrap();
+        node.put(every("queued", "held", 1).misfire(skip).overlap(Overlap::Queue(1))).unwrap();
+        world.run_to(2);
+        let other = world.node();
+        world.freeze(&node, || {
+            world.run_to(10);
+            assert_eq!(world.all_calls().len(), 2, "the lease still stands");
+            world.expire_oldest_lease();
+            world.run_to(10.5);
+        });
+        world.run_to(10.9);
+        world.release();
+
+        let calls: Vec<_> = world
+            .calls("running")
+            .iter()
+            .map(|call| (call.node, call.scheduled, call.attempt, call.cancelled))
+            .collect();
+        assert_eq!(calls, [(node.number, 1.0, 1, true), (other.number, 1.0, 2, false)]);
+        assert_eq!(node.story("running"), ["1 interrupted", "1 succeeded"]);
+        assert_eq!((world.starts("ahead"), node.story("late")), (vec![10.5], vec!["3..3 missed".to_owned()]));
+        assert_eq!(node.story("queued"), ["2..2 missed", "1 interrupted", "1 succeeded", "3..5 missed"]);
+
+        // It comes back under a new lease.
+        drop(other);
+        node.put(once("after", "quick", 11)).unwrap();
+        world.run_to(11);
+        assert_eq!(world.calls("after")[0].node, node.number);
+    }
+
+    fn shutdown_hands_back_at_once(world: &World) {
+        let node = world.node();
+        node.put(every("job", "quick", 1)).unwrap();
+        world.run_to(1);
+        let other = world.node();
+        node.shutdown().unwrap();
+        node.shutdown().unwrap();
+        assert_eq!(world.database.count("tickwheel_nodes"), 1);
+        world.run_to(2);
+        let calls: Vec<_> = world.calls("job").iter().map(|call| (call.node, call.started)).collect();
+        assert_eq!(calls, [(node.number, 1.0), (other.number, 2.0)]);
+    }
+
+    fn a_run_that_shutdown_cancels_is_run_again_once_it_has_ended(world: &World) {
+        let node = world.node();
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        let other = world.node();
+        drop(node);
+        world.run_to(1);
+        assert_eq!(world.runs("job"), [0.0]);
+        world.release();
+        world.run_to(2);
+        world.release();
+        assert_eq!(other.story("job"), ["0 interrupted", "0 succeeded"]);
+    }
+
+    fn shutdown_waits_for_a_handler_and_records_its_end(world: &World) {
+        let (started, has_started) = mpsc::channel();
+        let handler = move |trigger: &Trigger| {
+            started.send(())?;
+            while !trigger.is_cancelled() {
+                thread::sleep(secs(0.001));
+            }
+            Ok(())
+        };
+        let scheduler = Scheduler::builder(world.database.store()).handler("long", handler).start().unwrap();
+        scheduler.put(Job::new("job", "long", Schedule::Once(Timestamp::now()))).unwrap();
+        has_started.recv().unwrap();
+        scheduler.shutdown().unwrap();
+        assert_eq!(scheduler.history("job").unwrap()[0].outcome, Outcome::Interrupted);
+        assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NULL"), 1);
+    }
+
+    fn a_handler_may_make_any_call_and_shut_its_scheduler_down(world: &World) {
+        let handler = |trigger: &Trigger| {
+            let scheduler = trigger.scheduler();
+            scheduler.put(once("next", "quick", 1))?;
+            scheduler.remove(trigger.job_id())?;
+            Ok(scheduler.shutdown()?)
+        };
+        let node = world.node_with(&["quick"], |builder| builder.handler("last", handler));
+        node.put(once("job", "last", 0)).unwrap();
+        world.run_to(2);
+        assert_eq!((node.story("job"), node.next("next")), (vec!["0 succeeded".to_owned()], Some(1.0)));
+        assert_eq!(world.database.count("tickwheel_nodes"), 0);
+    }
+
+    fn a_new_node_is_offered_the_jobs_that_are_always_due(world: &World) {
+        let node = world.node();
+        node.put(every("job", "quick", 4)).unwrap();
+        world.run_to(4);
+        let other = world.node();
+        // Past the longest tenure; then the other node is the first to look.
+        world.jump_to(2000);
+        world.freeze(&node, || world.run_to(2004));
+        assert_eq!(world.calls("job").last().map(|call| (call.node, call.started)), Some((other.number, 2004.0)));
+    }
+
+    fn a_node_whose_timer_is_full_hands_its_jobs_back(world: &World) {
+        let (timer, mut driver) = Timer::builder().clock(world.clock.clone()).max_pending(3).manual().unwrap();
+        let full =
+            Scheduler::builder(world.database.store()).timer(timer).handler("quick", |_| Ok(())).start().unwrap();
+        full.put_all((0..10).map(|n| once(&n.to_string(), "quick", 3))).unwrap();
+        for _ in 0..8 {
+            driver.turn();
+            world.clock.advance(secs(0.25));
+        }
+        let _other = world.node();
+        world.run_to(3);
+        assert_eq!(world.all_calls().len(), 10);
+    }
+);
