@@ -5,6 +5,7 @@ use std::{error, fmt};
 
 use super::job::check_name;
 use super::node::Node;
+use super::state::Pace;
 use super::{Error, Scheduler, Store, Trigger};
 use crate::Timer;
 use crate::runner::Pool;
@@ -82,8 +83,8 @@ impl SchedulerBuilder {
         self
     }
 
-    /// Each handler runs at most this many quick jobs at once, and as many slow ones: those whose last attempt took
-    /// 500 ms or more. From 1 to 10,000; 256 by default. Threads start only as they are needed.
+    /// Each handler runs at most this many jobs at once of each of three kinds: those whose last attempt took under
+    /// 500 ms, those whose took longer, and new ones. From 1 to 10,000; 256 by default. Threads start as needed.
     pub fn threads(mut self, per_handler: usize) -> Self {
         self.settings.threads = per_handler;
         self
@@ -123,7 +124,7 @@ impl SchedulerBuilder {
             return Err(Error::Invalid(format!("two handlers are named {:?}", twins[0].0)));
         }
         // Even with every lane full there are threads for the poll, a round and the alarms.
-        let pool = Pool::new(2 * handlers.len() * settings.threads + 4);
+        let pool = Pool::new(Pace::ALL.len() * handlers.len() * settings.threads + 4);
         let timer = timer.map_or_else(|| Timer::builder().name("jobs").runner(pool).start(), Ok);
         Node::start(store, timer.map_err(Error::Timer)?, settings, handlers).map(Scheduler::owning)
     }

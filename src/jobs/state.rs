@@ -30,9 +30,20 @@ pub(super) struct State {
     /// The row outlives the job, so that one put under the same id still waits for the last run to end.
     #[serde(skip_serializing_if = "Not::not")]
     pub(super) removed: bool,
-    /// Whether its last attempt was slow.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub(super) slow: bool,
+    pub(super) pace: Pace,
+}
+
+/// How long a job's last attempt took. The numbers are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Pace {
+    #[default]
+    Untried = 0,
+    Quick = 1,
+    Slow = 2,
+}
+
+impl Pace {
+    pub(super) const ALL: [Pace; 3] = [Pace::Untried, Pace::Quick, Pace::Slow];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -88,12 +88,18 @@ on_both_stores!(
     }
 
     fn slow_jobs_do_not_starve_quick_ones_of_the_same_handler(world: &World) {
-        let node = world.node_with(&["held"], |builder| builder.threads(2));
-        node.put_all([every("slow a", "held", 1), every("slow b", "held", 1), once("quick", "held", 4)]).unwrap();
+        let node = world.node_with(&["held"], |builder| builder.threads(2).batch(2));
+        node.put_all([every("slow a", "held", 1), every("slow b", "held", 1)]).unwrap();
         world.run_to(2);
         world.release();
-        world.run_to(4);
-        assert_eq!(["slow a", "slow b"].map(|id| node.status(id).running), [true; 2]);
-        assert_eq!(world.starts("quick"), [4.0]);
+        node.put(every("quick", "held", 10).start_at(at(3))).unwrap();
+        world.run_to(3);
+        assert_eq!(["slow a", "slow b", "quick"].map(|id| node.status(id).running), [true; 3]);
+        world.release();
+
+        // Nor do jobs that have yet to show that they are slow.
+        node.put_all((0..20).map(|n| once(&format!("new {n}"), "held", 4))).unwrap();
+        world.run_to(13);
+        assert_eq!(world.starts("quick"), [3.0, 13.0]);
     }
 );

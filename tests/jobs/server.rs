@@ -1,10 +1,13 @@
 //! Reaching PostgreSQL: URLs, TLS, passwords and servers that misbehave.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, thread};
 
 use crate::database::Database;
+use crate::ledger::balance;
 use crate::world::*;
 
 fn refusal(url: &str) -> String {
@@ -106,4 +109,54 @@ fn a_job_that_another_transaction_has_locked_holds_up_no_claim() {
     other.batch_execute("COMMIT").unwrap();
     world.run_to(1.5);
     assert_eq!((world.starts("free"), world.starts("locked")), (vec![1.0], vec![1.5]));
+}
+
+/// Relays to the `server`. While `lossy` is set, one commit in four is made, but the connection drops before its answer.
+fn lossy_proxy(server: String, lossy: Arc<AtomicBool>) -> String {
+    fn relay(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&[u8]) -> bool) {
+        let mut buffer = vec![0; 1 << 16];
+        to.set_nodelay(true).unwrap();
+        while let Ok(len @ 1..) = from.read(&mut buffer) {
+            if !passes(&buffer[..len]) || to.write_all(&buffer[..len]).is_err() {
+                break;
+            }
+        }
+        _ = to.shutdown(Shutdown::Both);
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for (client, seed) in listener.incoming().flatten().zip(0..) {
+            let (ends, lossy) = (Arc::new((client, TcpStream::connect(&server).unwrap())), Arc::clone(&lossy));
+            let (requests, mut random) = (Arc::clone(&ends), fastrand::Rng::with_seed(seed));
+            let is_commit = |answer: &[u8]| answer.windows(7).any(|tag| tag == b"COMMIT\0");
+            let passes = move |answer: &[u8]| !(lossy.load(SeqCst) && is_commit(answer) && random.u8(..4) == 0);
+            thread::spawn(move || relay(&requests.0, &requests.1, |_| true));
+            thread::spawn(move || relay(&ends.1, &ends.0, passes));
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn commits_whose_answers_are_lost_neither_lose_a_run_nor_repeat_one() {
+    let (mut database, lossy) = (Database::postgres(), Arc::new(AtomicBool::new(false)));
+    let server = database.address.split(['@', '/']).nth(3).unwrap().to_owned();
+    database.address = database.address.replace(&server, &lossy_proxy(server.clone(), Arc::clone(&lossy)));
+    let world = World::new(database);
+    let node = world.node();
+    // One is held throughout, and the others are claimed for each run.
+    let periods = [2, 7, 8, 9];
+    node.put_all(periods.map(|n| every(&n.to_string(), "quick", n).misfire(Misfire::RunAll))).unwrap();
+    lossy.store(true, SeqCst);
+    world.run_to(60);
+    lossy.store(false, SeqCst);
+    world.run_to(61);
+    for period in periods {
+        let id = period.to_string();
+        balance(&node, &id, secs(period), at(period), at(60));
+        assert_eq!(world.runs(&id), (1..=60 / period).map(|n| f64::from(n * period)).collect::<Vec<_>>());
+    }
+    assert!(node.story("2").iter().any(|record| record.ends_with("interrupted")), "no start went unanswered");
 }

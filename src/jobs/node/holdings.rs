@@ -146,7 +146,7 @@ impl Holdings {
             (held.state.running_since().is_some() && has_ended) || held.is_unwanted(node, &held.state, now);
         held.place = match (start_at.filter(|&at| at <= now), held.handler) {
             _ if must_write => Place::Unwritten,
-            (Some(since), Some(handler)) => Place::Ready(Lane { handler, slow: held.state.slow }, since),
+            (Some(since), Some(handler)) => Place::Ready(Lane { handler, pace: held.state.pace }, since),
             _ => match start_at.into_iter().chain(due_at).min() {
                 Some(at) if at <= now => Place::Unwritten,
                 Some(at) => alarm(node, id, at),

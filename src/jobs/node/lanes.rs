@@ -1,17 +1,19 @@
-//! Who gets a thread. Each handler has a lane for its quick jobs and one for its slow ones, and lanes share nothing.
+//! Who gets a thread. Each handler has a lane for each pace of job. Lanes share neither threads nor claims.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::jobs::state::Pace;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Lane {
     pub(super) handler: usize,
-    pub(super) slow: bool,
+    pub(super) pace: Pace,
 }
 
-pub(super) struct Lanes(Vec<[Line; 2]>);
+pub(super) struct Lanes(Vec<[Line; Pace::ALL.len()]>);
 
 pub(super) struct Line {
     pub(super) free_threads: usize,
@@ -21,11 +23,13 @@ pub(super) struct Line {
 
 impl Lanes {
     pub(super) fn new(handlers: usize, threads: usize) -> Lanes {
-        Lanes((0..handlers).map(|_| [(); 2].map(|()| Line { free_threads: threads, ready: BTreeSet::new() })).collect())
+        Lanes(
+            (0..handlers).map(|_| Pace::ALL.map(|_| Line { free_threads: threads, ready: BTreeSet::new() })).collect(),
+        )
     }
 
     pub(super) fn line(&mut self, lane: Lane) -> &mut Line {
-        &mut self.0[lane.handler][usize::from(lane.slow)]
+        &mut self.0[lane.handler][lane.pace as usize]
     }
 
     /// The jobs that there are threads for, oldest first in each lane.
@@ -33,8 +37,9 @@ impl Lanes {
         self.0.iter().flatten().flat_map(|line| line.ready.iter().take(line.free_threads)).map(|(_, id)| id)
     }
 
-    /// The handlers with fewer than `most` quick jobs waiting. To claim more for the others would only hoard them.
-    pub(super) fn with_room(&self, most: usize) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(move |&handler| self.0[handler][0].ready.len() < most)
+    /// The lanes with fewer than `most` jobs waiting. To claim more for the others would only hoard them.
+    pub(super) fn with_room(&self, most: usize) -> impl Iterator<Item = Lane> {
+        let lanes = (0..self.0.len()).flat_map(|handler| Pace::ALL.map(|pace| Lane { handler, pace }));
+        lanes.zip(self.0.iter().flatten()).filter(move |(_, line)| line.ready.len() < most).map(|(lane, _)| lane)
     }
 }

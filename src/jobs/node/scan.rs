@@ -8,6 +8,7 @@ use super::Node;
 use super::holdings::Holdings;
 use crate::jobs::Error;
 use crate::jobs::schedule::{earlier, later};
+use crate::jobs::state::Pace;
 use crate::jobs::store::NodeId;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
@@ -17,7 +18,7 @@ const CHORE: usize = 1000;
 #[derive(Default)]
 pub(super) struct Scans {
     pub(super) wanted: bool,
-    /// How many handlers had room for more jobs in the last round.
+    /// How many lanes had room for more jobs in the last round.
     with_room: usize,
     pruned_at: Option<Instant>,
     pruning: bool,
@@ -57,15 +58,15 @@ impl Node {
             return Ok(());
         }
         let with_room = holdings.lanes.with_room(self.settings.batch).filter(|_| !self.is_stopping());
-        let handlers: Vec<_> = with_room.map(|handler| self.handlers[handler].0.as_str()).collect();
-        let more_room = mem::replace(&mut holdings.scans.with_room, handlers.len()) < handlers.len();
+        let lanes: Vec<_> = with_room.map(|lane| (self.handlers[lane.handler].0.as_str(), lane.pace)).collect();
+        let more_room = mem::replace(&mut holdings.scans.with_room, lanes.len()) < lanes.len();
         if holdings.scans.wanted || more_room {
-            self.read_ahead(holdings, &handlers)?;
+            self.read_ahead(holdings, &lanes)?;
         }
         self.prune(&mut holdings.scans)
     }
 
-    fn read_ahead(self: &Arc<Self>, holdings: &mut Holdings, handlers: &[&str]) -> Result<(), Error> {
+    fn read_ahead(self: &Arc<Self>, holdings: &mut Holdings, lanes: &[(&str, Pace)]) -> Result<(), Error> {
         let lease = holdings.lease.map_or_else(|| self.register(holdings), Ok)?;
         let (batch, horizon) = (self.settings.batch, later(self.now(), self.settings.read_ahead));
         let asked = Instant::now();
@@ -73,7 +74,7 @@ impl Node {
         let mut due = Vec::new();
         let scanned = self.store.for_node(|tables| {
             let more_to_free = tables.revoke_expired(lease, CHORE)?;
-            due = tables.due(handlers, horizon, batch)?;
+            due = tables.due(lanes, horizon, batch)?;
             // A node with nothing to do writes nothing but an occasional renewal.
             let renewed =
                 (is_stale || !due.is_empty()).then(|| tables.renew(lease, self.settings.lease)).transpose()?;

@@ -8,10 +8,9 @@ use super::{Change, Dropped};
 use crate::Cadence;
 use crate::jobs::job::Spec;
 use crate::jobs::schedule::{self, Span};
-use crate::jobs::state::{Current, Phase};
+use crate::jobs::state::{Current, Pace, Phase};
 use crate::jobs::{Outcome, Record};
 
-/// A job whose last attempt took this long runs on its handler's slow threads.
 const SLOW: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
@@ -51,7 +50,7 @@ impl Change {
             Some(ending) => {
                 // Only what fell due before the end overlapped it, however long that has taken to commit.
                 self.admit(spec, ending.at);
-                self.state.slow = ending.at >= schedule::later(since, SLOW);
+                self.state.pace = if ending.at < schedule::later(since, SLOW) { Pace::Quick } else { Pace::Slow };
                 ending
             }
             None => {

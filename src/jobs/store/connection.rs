@@ -67,7 +67,7 @@ pub(super) struct Sql {
     pub(super) read: &'static str,
     /// `(id)`: a row, which it locks.
     pub(super) lock: &'static str,
-    /// `(handler, horizon, limit)`: the `wake_at` and `id` of the oldest free jobs, which it locks.
+    /// `(handler, pace, horizon, limit)`: the `wake_at` and `id` of the oldest free jobs, which it locks.
     pub(super) due: &'static str,
     /// `(id, owner)`: a row, as it is once claimed.
     pub(super) claim: &'static str,
@@ -75,7 +75,7 @@ pub(super) struct Sql {
     pub(super) insert: &'static str,
     /// `(id, handler, spec, payload)`.
     pub(super) redefine: &'static str,
-    /// `(id, revision, state, owner, wake_at, ended_at)`, if the row still has that revision.
+    /// `(id, revision, state, pace, owner, wake_at, ended_at)`, if the row still has that revision.
     pub(super) update: &'static str,
     /// `(job_id, number, recorded_at, record)`.
     pub(super) record: &'static str,

@@ -26,7 +26,7 @@ const SQL: Sql = Sql {
             WITH (fillfactor = 10);
         CREATE TABLE tickwheel_jobs (
             id text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL DEFAULT 0,
-            owner bigint, wake_at bigint, ended_at bigint,
+            owner bigint, wake_at bigint, ended_at bigint, pace bigint NOT NULL DEFAULT 0,
             handler text COLLATE "C" NOT NULL, state text NOT NULL, spec text NOT NULL, payload bytea NOT NULL
         ) WITH (fillfactor = 40);
         CREATE TABLE tickwheel_history (
@@ -39,9 +39,9 @@ const SQL: Sql = Sql {
     read: "SELECT id, revision, owner, spec, payload, state FROM tickwheel_jobs WHERE id = ANY($1)",
     lock: "SELECT id, revision, owner, spec, payload, state FROM tickwheel_jobs WHERE id = ANY($1)
            ORDER BY id FOR UPDATE",
-    due: "SELECT j.* FROM unnest($1::text[], $2::int8[], $3::int8[]) i(handler, horizon, most), LATERAL (
+    due: "SELECT j.* FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int8[]) i(handler, pace, horizon, most), LATERAL (
               SELECT wake_at, id FROM tickwheel_jobs
-              WHERE owner IS NULL AND handler = i.handler AND wake_at <= i.horizon
+              WHERE owner IS NULL AND handler = i.handler AND pace = i.pace AND wake_at <= i.horizon
               ORDER BY wake_at LIMIT i.most FOR UPDATE SKIP LOCKED
           ) j",
     claim: "UPDATE tickwheel_jobs j SET owner = i.owner, wake_at = NULL, revision = revision + 1
@@ -54,9 +54,10 @@ const SQL: Sql = Sql {
                FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[]) i(id, handler, spec, payload)
                WHERE j.id = i.id",
     update: "UPDATE tickwheel_jobs j
-             SET revision = i.revision + 1, state = i.state, owner = i.owner, wake_at = i.wake_at, ended_at = i.ended_at
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::int8[], $5::int8[], $6::int8[])
-                 WITH ORDINALITY i(id, revision, state, owner, wake_at, ended_at, place)
+             SET revision = i.revision + 1, state = i.state, pace = i.pace,
+                 owner = i.owner, wake_at = i.wake_at, ended_at = i.ended_at
+             FROM unnest($1::text[], $2::int8[], $3::text[], $4::int8[], $5::int8[], $6::int8[], $7::int8[])
+                 WITH ORDINALITY i(id, revision, state, pace, owner, wake_at, ended_at, place)
              WHERE j.id = i.id AND j.revision = i.revision RETURNING place",
     record: "INSERT INTO tickwheel_history SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[], $4::text[])",
     trim: "DELETE FROM tickwheel_history h USING unnest($1::text[], $2::int8[]) i(job_id, number)

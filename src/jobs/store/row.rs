@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::connection::Columns;
 use crate::jobs::rules::Change;
-use crate::jobs::state::State;
+use crate::jobs::state::{Pace, State};
 use crate::jobs::{Error, Job, Record};
 
 /// One lease. A node that loses its lease comes back under a new id.
@@ -52,6 +52,7 @@ pub(in crate::jobs) struct Write<'a> {
     pub(super) id: &'a str,
     pub(super) revision: i64,
     pub(super) state: String,
+    pub(super) pace: Pace,
     pub(super) owner: Option<NodeId>,
     pub(super) wake_at: Option<i64>,
     pub(super) ended_at: Option<i64>,
@@ -69,6 +70,7 @@ impl<'a> Write<'a> {
             id: &job.id,
             revision,
             state: encode(state),
+            pace: state.pace,
             owner,
             wake_at: state.wake_at().filter(|_| owner.is_none()).map(Timestamp::as_millisecond),
             ended_at: (owner.is_none() && state.has_ended(job.schedule())).then_some(now),
@@ -87,7 +89,18 @@ impl<'a> Write<'a> {
     /// Hands back, as it is, a row that cannot be read here.
     pub(in crate::jobs) fn set_aside(row: &'a Row, until: Timestamp) -> Self {
         let (id, revision, state, wake_at) = (&row.id, row.revision, row.state.clone(), Some(until.as_millisecond()));
-        Write { id, revision, state, owner: None, wake_at, ended_at: None, records: &[], last_record: 0, now: 0 }
+        Write {
+            id,
+            revision,
+            state,
+            pace: Pace::Untried,
+            owner: None,
+            wake_at,
+            ended_at: None,
+            records: &[],
+            last_record: 0,
+            now: 0,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ const SQL: Sql = Sql {
         CREATE TABLE tickwheel_nodes (id INTEGER PRIMARY KEY AUTOINCREMENT, expires_at INTEGER NOT NULL) STRICT;
         CREATE TABLE tickwheel_jobs (
             id TEXT NOT NULL PRIMARY KEY, revision INTEGER NOT NULL DEFAULT 0,
-            owner INTEGER, wake_at INTEGER, ended_at INTEGER,
+            owner INTEGER, wake_at INTEGER, ended_at INTEGER, pace INTEGER NOT NULL DEFAULT 0,
             handler TEXT NOT NULL, state TEXT NOT NULL, spec TEXT NOT NULL, payload BLOB NOT NULL
         ) STRICT;
         CREATE TABLE tickwheel_history (
@@ -33,14 +33,15 @@ const SQL: Sql = Sql {
     row_address: "rowid",
     read: READ,
     lock: READ,
-    due: "SELECT wake_at, id FROM tickwheel_jobs WHERE owner IS NULL AND handler = $1 AND wake_at <= $2
-          ORDER BY wake_at LIMIT $3",
+    due: "SELECT wake_at, id FROM tickwheel_jobs WHERE owner IS NULL AND handler = $1 AND pace = $2 AND wake_at <= $3
+          ORDER BY wake_at LIMIT $4",
     claim: "UPDATE tickwheel_jobs SET owner = $2, wake_at = NULL, revision = revision + 1 WHERE id = $1
             RETURNING id, revision, owner, spec, payload, state",
     insert: "INSERT OR IGNORE INTO tickwheel_jobs (id, handler, spec, payload, state, wake_at)
              VALUES ($1, $2, $3, $4, $5, $6)",
     redefine: "UPDATE tickwheel_jobs SET handler = $2, spec = $3, payload = $4 WHERE id = $1",
-    update: "UPDATE tickwheel_jobs SET revision = $2 + 1, state = $3, owner = $4, wake_at = $5, ended_at = $6
+    update:
+        "UPDATE tickwheel_jobs SET revision = $2 + 1, state = $3, pace = $4, owner = $5, wake_at = $6, ended_at = $7
              WHERE id = $1 AND revision = $2",
     record: "INSERT INTO tickwheel_history VALUES ($1, $2, $3, $4)",
     trim: "DELETE FROM tickwheel_history WHERE job_id = $1 AND number <= $2",

@@ -8,14 +8,15 @@ use super::VERSION;
 use super::connection::Param::{self, Bytes, Int, Text};
 use super::connection::{Columns, Connection, Sql};
 use super::row::{CHANGED, NodeId, Row, Write, decode, encode};
-use crate::jobs::state::State;
+use crate::jobs::state::{Pace, State};
 use crate::jobs::{Error, Job, Record};
 
 /// A job's history is cut back to its bound once in this many records.
 const TRIM_EVERY: i64 = 64;
 
 const CREATE_INDEXES: &str = "
-    CREATE INDEX tickwheel_jobs_due ON tickwheel_jobs (handler, wake_at) WHERE owner IS NULL AND wake_at IS NOT NULL;
+    CREATE INDEX tickwheel_jobs_due ON tickwheel_jobs (handler, pace, wake_at)
+        WHERE owner IS NULL AND wake_at IS NOT NULL;
     CREATE INDEX tickwheel_jobs_held ON tickwheel_jobs (owner, wake_at) WHERE owner IS NOT NULL;
     CREATE INDEX tickwheel_jobs_ended ON tickwheel_jobs (ended_at) WHERE ended_at IS NOT NULL;
     CREATE INDEX tickwheel_history_job ON tickwheel_history (job_id, number);
@@ -145,8 +146,16 @@ impl Tables<'_> {
     /// Makes each write whose row still has its revision, and says which those were. A job keeps `kept` records.
     pub(in crate::jobs) fn write(&mut self, writes: &[Write], kept: usize) -> Result<Vec<bool>, Error> {
         let Sql { update, record, trim, .. } = self.0.sql();
-        let rows = writes.iter().map(|Write { id, revision, state, owner, wake_at, ended_at, .. }| {
-            [Text(id), Param::int(*revision), Text(state), Int(*owner), Int(*wake_at), Int(*ended_at)]
+        let rows = writes.iter().map(|Write { id, revision, state, pace, owner, wake_at, ended_at, .. }| {
+            [
+                Text(id),
+                Param::int(*revision),
+                Text(state),
+                Param::int(*pace as i64),
+                Int(*owner),
+                Int(*wake_at),
+                Int(*ended_at),
+            ]
         });
         let made = self.write_each(update, rows)?;
 
@@ -222,17 +231,17 @@ impl Tables<'_> {
         Ok(freed == limit)
     }
 
-    /// Locks the oldest free jobs of these handlers that need a node by `horizon`, and returns their ids.
+    /// Locks the oldest free jobs of these handlers and paces that need a node by `horizon`, and returns their ids.
     pub(in crate::jobs) fn due(
         &mut self,
-        handlers: &[&str],
+        lanes: &[(&str, Pace)],
         horizon: Timestamp,
         limit: usize,
     ) -> Result<Vec<String>, Error> {
         let (horizon, most) = (Param::int(horizon.as_millisecond()), Param::int(limit as i64));
+        let inputs = lanes.iter().map(|&(handler, pace)| [Text(handler), Param::int(pace as i64), horizon, most]);
         let read = |columns: &dyn Columns| Ok((columns.int(0)?, columns.text(1)?.to_owned()));
-        let mut due =
-            self.query_each(self.0.sql().due, handlers.iter().map(|name| [Text(name), horizon, most]), read)?;
+        let mut due = self.query_each(self.0.sql().due, inputs, read)?;
         due.sort_unstable();
         Ok(due.into_iter().take(limit).map(|(_, id)| id).collect())
     }
