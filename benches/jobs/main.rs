@@ -4,7 +4,8 @@
 //! .ci/postgres cargo bench --all-features --bench jobs [-- WHAT]
 //!
 //! rate CONTENDER PERIOD [RATE..]  triggers a second, from jobs that repeat every PERIOD seconds; with no RATE, finds
-//!                                 the highest. CONTENDER: sqlite, postgres, baseline or baseline-one-commit
+//!                                 the highest. CONTENDER: sqlite, postgres, postgres-two-nodes, baseline or
+//!                                 baseline-one-commit
 //! calls STORE [JOBS..]            a scan and each call, in a table of idle jobs. STORE: sqlite or postgres
 //! cron                            parsing and `next_after`
 //! ```
@@ -38,7 +39,9 @@ fn main() {
                 [10_000, 1_000_000].into_iter().for_each(|jobs| calls::measure(store, jobs));
                 [1, 10].into_iter().for_each(|period| rate::find_highest(store, period));
             }
-            ["baseline", "baseline-one-commit"].into_iter().for_each(|contender| rate::find_highest(contender, 1));
+            ["postgres-two-nodes", "baseline", "baseline-one-commit"]
+                .into_iter()
+                .for_each(|contender| rate::find_highest(contender, 1));
         }
         other => panic!("unknown arguments {other:?}: see the top of benches/jobs/main.rs"),
     }

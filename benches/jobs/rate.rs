@@ -13,6 +13,7 @@ use tickwheel::jiff::Timestamp;
 use tickwheel::jobs::{Job, Schedule, Scheduler};
 
 use crate::baseline;
+use crate::database::Database;
 
 const WARM_UP: Duration = Duration::from_secs(2);
 const MEASURED: Duration = Duration::from_secs(10);
@@ -28,8 +29,8 @@ pub struct Load {
 
 impl Load {
     fn new(period: u32, rate: u32) -> Arc<Load> {
-        // Time to store the jobs.
-        let start = Timestamp::now() + Duration::from_secs(1) + Duration::from_micros(40) * rate * period;
+        // Time to start the nodes and store the jobs.
+        let start = Timestamp::now() + Duration::from_secs(2) + Duration::from_micros(40) * rate * period;
         let (period, measured) = (Duration::from_secs(period.into()), start + WARM_UP..start + WARM_UP + MEASURED);
         Arc::new(Load { period, rate, start, measured, lateness: Mutex::default() })
     }
@@ -55,28 +56,36 @@ impl Load {
     }
 }
 
+fn run_nodes(database: &Database, load: &Arc<Load>, nodes: u32) {
+    let start = |_| {
+        // Nodes that were started separately poll at different moments.
+        thread::sleep(Duration::from_millis(250) / nodes);
+        let load = Arc::clone(load);
+        let builder = Scheduler::builder(database.store()).handler("note", move |trigger| {
+            load.handle(trigger.scheduled_at());
+            Ok(())
+        });
+        builder.start().unwrap()
+    };
+    let nodes: Vec<_> = (0..nodes).map(start).collect();
+    let schedule = Schedule::Every(Cadence::FixedRate(load.period));
+    nodes[0].put_all(load.jobs().map(|(id, first)| Job::new(&id, "note", schedule.clone()).start_at(first))).unwrap();
+    while !load.is_over() {
+        thread::sleep(Duration::from_millis(100));
+    }
+    nodes.iter().for_each(|node| node.shutdown().unwrap());
+}
+
 /// Says whether the `rate` was sustained.
 pub fn trial(contender: &str, period: u32, rate: u32) -> bool {
-    let database = crate::database(if contender.starts_with("baseline") { "postgres" } else { contender });
+    let database = crate::database(if contender == "sqlite" { contender } else { "postgres" });
     let load = Load::new(period, rate);
     match contender {
         "baseline" => baseline::run(&database, &load, baseline::Commits::EachRow),
         "baseline-one-commit" => baseline::run(&database, &load, baseline::Commits::EachScan),
-        _ => {
-            let handled = Arc::clone(&load);
-            let builder = Scheduler::builder(database.store()).handler("note", move |trigger| {
-                handled.handle(trigger.scheduled_at());
-                Ok(())
-            });
-            let scheduler = builder.start().unwrap();
-            let schedule = Schedule::Every(Cadence::FixedRate(load.period));
-            let jobs = load.jobs().map(|(id, first)| Job::new(&id, "note", schedule.clone()).start_at(first));
-            scheduler.put_all(jobs).unwrap();
-            while !load.is_over() {
-                thread::sleep(Duration::from_millis(100));
-            }
-            scheduler.shutdown().unwrap();
-        }
+        "sqlite" | "postgres" => run_nodes(&database, &load, 1),
+        "postgres-two-nodes" => run_nodes(&database, &load, 2),
+        _ => panic!("unknown contender {contender}"),
     }
     let mut lateness = load.lateness.lock().unwrap();
     lateness.sort();

@@ -185,7 +185,7 @@ impl Node {
             return first;
         }
         while inbox.handlers_running > 0 {
-            inbox = self.handlers_ended.wait(inbox, None);
+            self.handlers_ended.wait(&mut inbox);
         }
         drop(inbox);
         hand_back()?;

@@ -256,6 +256,8 @@ impl Drop for Session {
 /// Plainly dropping a runtime panics inside a task.
 impl Drop for Server {
     fn drop(&mut self) {
-        self.runtime.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

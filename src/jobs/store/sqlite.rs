@@ -47,12 +47,14 @@ const SQL: Sql = Sql {
     trim: "DELETE FROM tickwheel_history WHERE job_id = $1 AND number <= $2",
 };
 
+/// Commits rewrite the same pages again and again, and a rarer checkpoint copies each of them only once.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -65536;
     PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 10000;
     PRAGMA journal_size_limit = 67108864;";
 
 /// How long to wait for another process's write.
