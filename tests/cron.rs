@@ -161,6 +161,15 @@ fn a_time_of_day_runs_once_when_the_clocks_skip_it_or_repeat_it() {
 }
 
 #[test]
+fn a_time_of_day_is_made_up_when_the_skipped_hour_ends_on_the_next_date() {
+    // On Saturday 29 March 2025 the clocks there went from 23:00 to midnight.
+    let (nuuk, start) = ("America/Nuuk", "2025-03-25T00:00Z");
+    assert_matches(Cron::unix("30 23 * * SAT"), nuuk, start, &["2025-03-30T01:00:00", "2025-04-06T00:30"]);
+    assert_matches(Cron::unix("30 23 * * *"), nuuk, "2025-03-29T12:00Z", &["2025-03-30T01:00:00", "2025-03-31T00:30"]);
+    assert_matches(Cron::quartz("0 30 23 L-2 3 ? 2025"), nuuk, start, &["2025-03-30T01:00:00"]);
+}
+
+#[test]
 fn an_interval_keeps_its_rhythm_when_the_clocks_change() {
     for (text, seconds) in [("0 * * * * ?", 60), ("0 0/30 * * * ?", 1800), ("0 15 0-23 * * ?", 3600)] {
         for start in ["2025-03-29T22:00Z", "2025-10-25T22:00Z"] {

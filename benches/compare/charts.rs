@@ -71,7 +71,7 @@ fn lines(area: &Area, title: &str, (x_axis, y_axis): (&str, &str), positions: &[
         chart.draw_series(LineSeries::new(points, style).point_size(3))?.label(*name).legend(key);
     }
     let mut legend = chart.configure_series_labels();
-    Ok(legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 15)).background_style(WHITE).draw()?)
+    Ok(legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 15)).draw()?)
 }
 
 fn file(name: &str, draw: impl FnOnce(&Area) -> Drawn) -> Drawn {

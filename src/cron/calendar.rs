@@ -2,7 +2,7 @@
 
 use croner::parser::{CronParser, FixedTimeRule};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 
 /// A checked expression, in croner's syntax. Weekday 1 is Sunday.
 pub(super) struct Pattern {
@@ -28,7 +28,10 @@ pub(super) enum Day {
 }
 
 /// The union of its parts. Only `L-3` has several: croner lacks it, so it is one plain day for each length of month.
-pub(super) struct Calendar(Vec<Part>);
+pub(super) struct Calendar {
+    parts: Vec<Part>,
+    is_interval: bool,
+}
 
 struct Part {
     cron: croner::Cron,
@@ -49,16 +52,33 @@ impl Calendar {
             let cron = parser.parse(&format!("{time} {day} {months} {weekday} {year}"));
             Some(Part { cron: cron.expect("croner accepts lists of values that are in range"), month_length })
         };
-        Calendar(match pattern.day {
+        let parts = match pattern.day {
             Day::Listed(ref days) => part(days, None).into_iter().collect(),
             Day::BeforeLast { days, suffix } => ((days + 1).max(28)..=31)
                 .filter_map(|length| part(&format!("{}{suffix}", length - days), Some(length)))
                 .collect(),
-        })
+        };
+        Calendar { parts, is_interval: pattern.is_interval }
     }
 
     pub(super) fn next_after(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        self.0.iter().filter_map(|part| part.next_after(after, zone)).min()
+        self.search(after, zone).into_iter().chain(self.end_of_skipped_match(after, zone)).min()
+    }
+
+    fn search(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        self.parts.iter().filter_map(|part| part.next_after(after, zone)).min()
+    }
+
+    /// The end of the gap, if the clocks skip the next time of day. croner makes that up only if the gap ends on a
+    /// date that matches too, which it need not where the clocks go from 23:00 to midnight.
+    fn end_of_skipped_match(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        if self.is_interval || zone.following(after).next().is_none() {
+            return None;
+        }
+        let unchanging = TimeZone::fixed(zone.to_offset(after));
+        let next = zone.to_ambiguous_timestamp(unchanging.to_datetime(self.search(after, &unchanging)?));
+        let AmbiguousOffset::Gap { .. } = next.offset() else { return None };
+        Some(zone.following(next.earlier().ok()?).next()?.timestamp())
     }
 }
 

@@ -170,7 +170,7 @@ impl<T> Entries<T> {
         slab.iter().map(move |(offset, entry)| (Key { sequence: entry.sequence, index: (base + offset) as u32 }, entry))
     }
 
-    /// For managing capacity, which pages do by themselves.
+    /// For shrinking, which pages do by themselves.
     pub(super) fn main(&mut self) -> &mut Slab<Entry<T>> {
         &mut self.main
     }

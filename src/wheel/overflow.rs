@@ -1,4 +1,5 @@
-//! A binary heap for the timers that no slot can take. Entries know their position, so cancelling really removes.
+//! A binary heap for the timers that no slot can take, and for the few of a sparse slot. Entries know their position,
+//! so cancelling really removes.
 
 use alloc::vec::Vec;
 
@@ -11,8 +12,8 @@ pub(super) struct Node {
     pub(super) at: u64,
     arrival: u64,
     pub(super) index: u32,
-    /// It was set when already due, so it is younger than whatever a slot holds for the same tick. A timer from
-    /// beyond the span is older.
+    /// It was set when already due, so it is younger than whatever a slot holds for the same tick. Any other
+    /// timer here is older.
     pub(super) set_overdue: bool,
 }
 

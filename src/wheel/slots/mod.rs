@@ -88,6 +88,7 @@ pub(super) struct Cells {
 }
 
 impl Cells {
+    /// Whether its first cell is still in use, as it is until timers start to be taken from the chunk.
     #[inline]
     pub(super) fn is_untouched(self) -> bool {
         self.live & 1 != 0
