@@ -1,19 +1,21 @@
 //! Moving the cursor towards the wheel's time, in steps of bounded work.
 
 use core::hint::black_box;
+use core::mem;
 
 use super::chores::{self, NEVER, STEP};
 use super::filing::by_deadline;
-use super::geometry::{self, LEVELS};
-use super::slots::{CHUNK, Cells};
+use super::geometry::{self, LEVELS, View};
+use super::lineup::Ticket;
+use super::slots::{CHUNK, Cells, Place};
 use super::{FITS_IN_CACHE, Wheel};
 
 /// What one step found.
 pub(super) enum Step {
-    /// This entry is next in line. It is due, unless it was postponed after it was filed.
-    Head(u32),
-    /// Some timers moved between levels.
-    Worked,
+    /// This ticket is first in line. Its timer is due, unless it was postponed or has left.
+    Head(Ticket),
+    /// About this many timers moved.
+    Worked(usize),
     /// Nothing is due by the limit.
     Idle,
 }
@@ -22,63 +24,59 @@ impl<T> Wheel<T> {
     /// Moves the cursor no further than `limit`, which is not after the wheel's time.
     #[inline(always)]
     pub(super) fn step(&mut self, limit: u64) -> Step {
-        self.slots.settle();
-        let interruption = self.chores.next.min(self.overflow.first_at);
-        loop {
-            if self.next_tick.min(interruption) > limit {
+        let refill = self.next_refill();
+        match self.lineup.first() {
+            Some(ticket) if ticket.tick <= limit.min(refill) => Step::Head(ticket),
+            _ if refill <= limit => self.advance_to(refill).map_or(Step::Idle, Step::Worked),
+            _ => {
                 self.cursor = self.cursor.max(limit);
-                return Step::Idle;
-            }
-            if interruption <= self.next_tick {
-                return self.interrupted_step(interruption);
-            }
-            self.cursor = self.next_tick;
-            if let Some(index) = self.head_of_slot() {
-                return Step::Head(index);
+                Step::Idle
             }
         }
     }
 
-    /// A step on a tick that involves more than level 0.
+    /// A step that has to look beyond the lineup. Says how much it did, or `None` if time itself has run out.
     #[inline(never)]
-    fn interrupted_step(&mut self, tick: u64) -> Step {
-        if tick > self.cursor {
-            self.cursor = tick;
-            if self.chores.next == tick {
-                self.cascade();
-                return Step::Worked;
-            }
-        }
-        let in_heap = self.overflow.nodes.first().copied().filter(|node| node.at <= self.cursor);
-        let first = in_heap.filter(|node| !node.set_overdue).map(|node| node.index);
-        let in_slot = || (self.next_tick <= self.cursor).then(|| self.head_of_slot()).flatten();
-        if let Some(index) = first.or_else(in_slot).or(in_heap.map(|node| node.index)) {
-            return Step::Head(index);
-        }
-        if self.cursor == NEVER {
-            return Step::Idle;
-        }
-        if self.chores.next <= self.cursor {
+    fn advance_to(&mut self, tick: u64) -> Option<usize> {
+        self.slots.settle();
+        let moved = mem::replace(&mut self.cursor, tick) < tick;
+        if moved && self.chores.next == tick {
+            self.cascade();
+        } else if self.line_up_due() {
+            return Some(1);
+        } else if tick == NEVER {
+            return None;
+        } else if self.chores.next == tick {
             self.work_ahead();
         }
-        Step::Worked
+        Some(2 * CHUNK)
     }
 
-    /// The oldest timer on level 0 for the cursor's tick. If there is none, finds the next tick that may have one.
+    /// Lines up the oldest timers of the cursor's tick from level 0 or the heap. False if they have none.
     #[inline(always)]
-    fn head_of_slot(&mut self) -> Option<u32> {
+    fn line_up_due(&mut self) -> bool {
+        let in_heap = self.overflow.nodes.first().copied().filter(|node| node.at <= self.cursor);
+        if in_heap.is_none_or(|node| node.set_overdue) && self.next_tick <= self.cursor && self.line_up_chunk() {
+            return true;
+        }
+        let Some(node) = in_heap else { return false };
+        self.overflow.remove(0, &mut self.entries);
+        self.lineup.push(Ticket::new(node.at, node.index), &mut self.entries);
+        true
+    }
+
+    #[inline(always)]
+    fn line_up_chunk(&mut self) -> bool {
         let slot = geometry::slot(0, self.cursor);
-        if let Some(cells) = self.slots.first(slot) {
-            if let Some(cell) = cells.clone().next() {
-                if self.entries.len() > FITS_IN_CACHE && cells.is_untouched() {
-                    self.fetch(cells);
-                }
-                return Some(self.slots.index(cell));
+        let cells = self.slots.first(slot);
+        if let Some(cells) = cells {
+            for cell in cells.rev() {
+                self.lineup.push(Ticket::new(self.cursor, self.slots.index(cell)), &mut self.entries);
             }
             self.slots.release_first(slot);
         }
         self.next_tick = self.next_occupied(0, self.cursor).unwrap_or(NEVER);
-        None
+        cells.is_some()
     }
 
     /// Brings a chunk's entries into cache. A loop with nothing else to do has all the misses in flight at once.
@@ -90,6 +88,12 @@ impl<T> Wheel<T> {
     /// No later than the first tick on which a step finds something to do.
     #[inline]
     pub(super) fn next_event(&self) -> u64 {
+        self.lineup.first().map_or(NEVER, |ticket| ticket.tick).min(self.next_refill())
+    }
+
+    /// No later than the first tick on which anything outside the lineup needs attention.
+    #[inline(always)]
+    fn next_refill(&self) -> u64 {
         self.next_tick.min(self.overflow.first_at).min(self.chores.next)
     }
 
@@ -102,14 +106,20 @@ impl<T> Wheel<T> {
 
     #[inline]
     fn next_chore_on(&self, level: usize) -> u64 {
-        self.next_occupied(level, self.cursor)
-            .map_or(NEVER, |start| chores::begins(level, start, self.slots.chunks(geometry::slot(level, start))))
+        let begins = |start| chores::begins(level, start, self.slots.chunks(geometry::slot(level, start)));
+        self.next_occupied(level, self.cursor).map_or(NEVER, begins).max(self.cursor)
     }
 
-    /// Files afresh a timer that came up in its old slot after it was postponed.
+    /// Files afresh the timer of a ticket that has been taken, if that was postponed and not cancelled.
+    #[inline(always)]
+    pub(super) fn refile(&mut self, index: u32, place: Place) {
+        if self.entries.filed_at(index, place).is_some() {
+            self.file_postponed(index);
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn refile(&mut self, index: u32) {
-        self.unfile(self.entries[index].place);
+    fn file_postponed(&mut self, index: u32) {
         self.file(index, by_deadline);
     }
 
@@ -120,8 +130,8 @@ impl<T> Wheel<T> {
         for level in 1..LEVELS {
             if self.chores.due[level] <= self.cursor {
                 let slot = geometry::slot(level, self.cursor);
-                if level > 1 && self.is_sparse(level, slot) {
-                    self.move_to_heap(slot);
+                if self.can_line_up(level, slot) {
+                    self.line_up_slot(level, slot);
                 }
                 while self.move_chunk(slot, by_deadline) {}
                 self.chores.set(level, self.next_chore_on(level));
@@ -129,20 +139,36 @@ impl<T> Wheel<T> {
         }
     }
 
-    /// Whether a slot's few timers would each have a slot to themselves on every level below. Sorting those in a small
-    /// heap is cheaper, but it would put them ahead of any older ones that were moved down early.
-    fn is_sparse(&self, level: usize, slot: usize) -> bool {
-        self.slots.chunks(slot) == 1
-            && self.overflow.nodes.len() < CHUNK
-            && self.chores.moved_ahead[level] != self.cursor
+    /// Sorting a slot puts its timers ahead of any that were moved down early or are in the heap, which are older.
+    fn can_line_up(&self, level: usize, slot: usize) -> bool {
+        let most = if level == 1 { chores::AT_ONCE } else { 4 };
+        (1..=most).contains(&self.slots.chunks(slot))
+            && self.slots.occupancy.is_empty_below(level)
+            && self.overflow.first_at > self.cursor + (geometry::width(level) - 1)
     }
 
-    fn move_to_heap(&mut self, slot: usize) {
-        for cell in self.slots.first(slot).into_iter().flatten() {
-            let index = self.slots.index(cell);
-            self.overflow.push(self.entries[index].deadline, false, index, &mut self.entries);
+    fn line_up_slot(&mut self, level: usize, slot: usize) {
+        let (start, width) = (self.cursor, geometry::width(level));
+        self.lineup.reopen(start + (width - 1), &self.entries);
+        while let Some(cells) = self.slots.first(slot) {
+            // Without a branch, since there is no telling which were postponed beyond the slot.
+            let (mut due, mut postponed) = ([Ticket::new(0, 0); CHUNK], [0; CHUNK]);
+            let (mut due_count, mut postponed_count) = (0, 0);
+            for cell in cells {
+                let index = self.slots.index(cell);
+                let deadline = self.entries[index].deadline;
+                (due[due_count % CHUNK], postponed[postponed_count % CHUNK]) = (Ticket::new(deadline, index), index);
+                let is_due = deadline - start < width;
+                due_count += usize::from(is_due);
+                postponed_count += usize::from(!is_due);
+            }
+            self.lineup.arrivals.extend_from_slice(&due[..due_count]);
+            for &index in &postponed[..postponed_count] {
+                self.file(index, by_deadline);
+            }
+            self.slots.release_first(slot);
         }
-        self.slots.release_first(slot);
+        self.lineup.admit(width, &mut self.entries);
     }
 
     /// Moves one step's worth of a crowded slot down a level before its time.
@@ -157,16 +183,15 @@ impl<T> Wheel<T> {
 
         let start = geometry::slot_start(level, self.cursor) + geometry::width(level);
         let slot = geometry::slot(level, start);
-        self.chores.moved_ahead[level] = start;
         let ticks_left = start - self.cursor;
         if self.chores.quota[level] == 0 {
             self.chores.quota[level] = self.slots.chunks(slot).div_ceil(ticks_left);
         }
         for _ in 0..STEP {
             // Skipping a level could overtake an older timer that waits there.
-            self.move_chunk(slot, |cursor, deadline| {
+            self.move_chunk(slot, |view, deadline| {
                 let postponed = geometry::slot_start(level, deadline) != start;
-                if postponed { by_deadline(cursor, deadline) } else { (geometry::slot(level - 1, deadline), deadline) }
+                if postponed { by_deadline(view, deadline) } else { (geometry::slot(level - 1, deadline), deadline) }
             });
         }
         self.chores.quota[level] = self.chores.quota[level].saturating_sub(STEP);
@@ -177,7 +202,7 @@ impl<T> Wheel<T> {
 
     /// Files each timer in the first chunk of `slot` where `target` says. False if the slot is empty.
     #[inline(always)]
-    fn move_chunk(&mut self, slot: usize, target: impl Fn(u64, u64) -> (usize, u64)) -> bool {
+    fn move_chunk(&mut self, slot: usize, target: impl Fn(View, u64) -> (usize, u64)) -> bool {
         let Some(cells) = self.slots.first(slot) else { return false };
         if self.entries.len() > FITS_IN_CACHE {
             self.fetch(cells);

@@ -7,6 +7,8 @@ use super::geometry::{self, LEVELS};
 
 /// The most chunks that one step moves: 256 timers.
 pub(super) const STEP: u64 = 8;
+/// The most chunks that a slot may have and still be left until its time.
+pub(super) const AT_ONCE: u64 = 32;
 /// The pace of a crowded slot that is small enough to keep to it.
 const CHUNKS_PER_TICK: u64 = 2;
 pub(super) const NEVER: u64 = u64::MAX;
@@ -18,32 +20,37 @@ pub(super) struct Chores {
     pub(super) next: u64,
     /// For each level, the chunks still to move ahead of time on this tick.
     pub(super) quota: [u64; LEVELS],
-    /// For each level, the start of the last slot that was moved ahead of time.
-    pub(super) moved_ahead: [u64; LEVELS],
+    /// The least of `due` above level 1.
+    pub(super) upper: u64,
 }
 
 /// When work begins on a slot of `level` that has `chunks` and starts at `start`.
 #[inline]
 pub(super) fn begins(level: usize, start: u64, chunks: u64) -> u64 {
-    if chunks <= STEP { start } else { start - (chunks / CHUNKS_PER_TICK).min(geometry::width(level)) }
+    if chunks <= AT_ONCE { start } else { start - (chunks / CHUNKS_PER_TICK).min(geometry::width(level)) }
 }
 
 impl Chores {
     pub(super) fn new() -> Self {
-        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS], moved_ahead: [0; LEVELS] }
+        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS], upper: NEVER }
     }
 
     #[inline]
-    pub(super) fn slot_grew(&mut self, level: usize, start: u64, chunks: u64) {
-        let begins = begins(level, start, chunks);
+    pub(super) fn slot_grew(&mut self, level: usize, begins: u64) {
         self.due[level] = self.due[level].min(begins);
-        self.next = self.next.min(begins);
+        self.summarise();
     }
 
     #[inline]
     pub(super) fn set(&mut self, level: usize, due: u64) {
         self.due[level] = due;
         self.quota[level] = 0;
-        self.next = self.due[1..].iter().copied().fold(NEVER, u64::min);
+        self.summarise();
+    }
+
+    #[inline]
+    fn summarise(&mut self) {
+        self.upper = self.due[2..].iter().copied().fold(NEVER, u64::min);
+        self.next = self.due[1].min(self.upper);
     }
 }

@@ -3,6 +3,7 @@
 use super::advance::Step;
 use super::entries::Entries;
 use super::geometry::{self, LEVELS};
+use super::lineup::Ticket;
 use super::slots::CHUNK;
 use super::{Key, Wheel};
 
@@ -35,14 +36,15 @@ impl<T> Wheel<T> {
     #[inline]
     pub(crate) fn next_due(&mut self, limit: u64) -> Due {
         match self.step(limit) {
-            Step::Head(index) if self.entries[index].deadline <= self.cursor => {
-                Due::Timer(Key { sequence: self.entries[index].sequence, index })
-            }
-            Step::Head(index) => {
-                self.refile(index);
-                Due::Busy(1)
-            }
-            Step::Worked => Due::Busy(2 * CHUNK),
+            Step::Head(Ticket { tick, index, .. }) => match self.entries.filed_at(index, self.lineup.front()) {
+                Some(entry) if entry.deadline <= tick => Due::Timer(Key { sequence: entry.sequence, index }),
+                _ => {
+                    let place = self.lineup.pop();
+                    self.refile(index, place);
+                    Due::Busy(1)
+                }
+            },
+            Step::Worked(timers) => Due::Busy(timers),
             Step::Idle => Due::Nothing,
         }
     }
@@ -62,6 +64,12 @@ impl<T> Wheel<T> {
     /// The tick of the timer that will come out first. It costs a look through the first slot of each level.
     pub(crate) fn earliest(&self) -> Option<u64> {
         let mut best = self.overflow.nodes.first().map(|node| node.at);
+        for ticket in self.lineup.iter(&self.entries) {
+            if best.is_some_and(|best| best <= ticket.tick) {
+                break;
+            }
+            best = best.into_iter().chain([self.entries[ticket.index].deadline.max(ticket.tick)]).min();
+        }
         for level in 0..LEVELS {
             for start in self.occupied_slots(level) {
                 if best.is_some_and(|best| best <= start) {
@@ -83,9 +91,11 @@ impl<T> Wheel<T> {
             let starts = self.occupied_slots(level).take_while(move |&start| start <= last);
             starts.flat_map(move |start| self.slots.iter(geometry::slot(level, start))).map(|(_, index)| index)
         });
+        let in_line = self.lineup.iter(&self.entries).take_while(move |ticket| ticket.tick <= last);
         let in_heap = self.overflow.nodes.iter().take_while(move |_| self.overflow.first_at <= last);
         let timer = |index| (self.entries[index].deadline, Key { sequence: self.entries[index].sequence, index });
-        in_slots.chain(in_heap.map(|node| node.index)).map(timer).filter(move |&(deadline, _)| deadline <= last)
+        let elsewhere = in_line.map(|ticket| ticket.index).chain(in_heap.map(|node| node.index));
+        in_slots.chain(elsewhere).map(timer).filter(move |&(deadline, _)| deadline <= last)
     }
 
     /// The starts of the occupied slots of `level`, in order.

@@ -117,6 +117,12 @@ impl<T> Entries<T> {
         self.at_mut(key.index).filter(|entry| entry.sequence == key.sequence)
     }
 
+    /// The entry at `index`, if it is still the one that was filed at `place`.
+    #[inline(always)]
+    pub(super) fn filed_at(&self, index: u32, place: Place) -> Option<&Entry<T>> {
+        self.at(index).filter(|entry| entry.place == place)
+    }
+
     /// Removes the entry at `index`, if there is one and it is `wanted`.
     #[inline(always)]
     pub(super) fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&Entry<T>) -> bool) -> Option<Entry<T>> {

@@ -3,11 +3,17 @@
 //! Equal deadlines keep their order because, of two timers with one deadline, the older is always on a lower level,
 //! or earlier in the same slot.
 
-use super::geometry::{self, LEVELS, RING};
-use super::slots::{CHUNK, Place};
-use super::{FITS_IN_CACHE, Key, Wheel};
+use super::Wheel;
+use super::chores;
+use super::geometry::{self, LEVELS, RING, View};
+use super::slots::Place;
 
 impl<T> Wheel<T> {
+    #[inline(always)]
+    pub(super) fn view(&self) -> View {
+        View { cursor: self.cursor, upper: self.chores.upper }
+    }
+
     /// Files a timer whose deadline the caller has just set.
     #[inline(never)]
     pub(super) fn file_new(&mut self, index: u32, deadline: u64) {
@@ -16,7 +22,7 @@ impl<T> Wheel<T> {
         }
         if deadline > self.now || (self.cursor == self.now && self.overflow.first_at > self.now) {
             let tick = deadline.max(self.now);
-            self.file(index, |cursor, _| by_deadline(cursor, tick));
+            self.file(index, |view, _| by_deadline(view, tick));
         } else {
             // It sorts as the wheel's time, which the cursor has yet to reach. A cascade would forget that time,
             // since it sees only the deadline; the heap remembers it.
@@ -26,9 +32,10 @@ impl<T> Wheel<T> {
 
     /// Files a timer in the slot and for the tick that `target` chooses, given the cursor and the timer's deadline.
     #[inline(always)]
-    pub(super) fn file(&mut self, index: u32, target: impl FnOnce(u64, u64) -> (usize, u64)) {
+    pub(super) fn file(&mut self, index: u32, target: impl FnOnce(View, u64) -> (usize, u64)) {
+        let view = self.view();
         let entry = &mut self.entries[index];
-        let (mut slot, tick) = target(self.cursor, entry.deadline);
+        let (mut slot, tick) = target(view, entry.deadline);
         if slot >= LEVELS * RING {
             match geometry::top_slot(self.cursor, tick) {
                 Some(on_top) => slot = on_top,
@@ -43,30 +50,26 @@ impl<T> Wheel<T> {
         entry.place = place;
         match slot / RING {
             0 => self.next_tick = self.next_tick.min(tick),
-            level => self.chores.slot_grew(level, geometry::slot_start(level, tick), chunks),
+            level => {
+                let begins = chores::begins(level, geometry::slot_start(level, tick), chunks);
+                self.chores.slot_grew(level, begins.max(self.cursor));
+            }
         }
     }
 
-    /// As [`unfile`](Self::unfile), but put off if the timer's chunk is unlikely to be in cache.
-    #[inline(always)]
-    pub(super) fn unfile_soon(&mut self, key: Key, place: Place) {
-        let in_cache =
-            self.sequences.watermark() - key.sequence.get() <= CHUNK as u64 || self.entries.len() <= FITS_IN_CACHE;
-        if in_cache || !self.slots.remove_soon(place) {
-            self.unfile(place);
-        }
-    }
-
+    /// A ticket needs nothing done: it is void once its entry no longer names it.
     #[inline(always)]
     pub(super) fn unfile(&mut self, place: Place) {
-        if !self.slots.remove(place) {
-            self.overflow.remove(place, &mut self.entries);
+        if place.is_in_heap() {
+            self.overflow.remove(place.position(), &mut self.entries);
+        } else {
+            self.slots.remove_soon(place);
         }
     }
 }
 
 /// Where a timer belongs whose `deadline` is not before the `cursor`.
 #[inline(always)]
-pub(super) fn by_deadline(cursor: u64, deadline: u64) -> (usize, u64) {
-    (geometry::natural_slot(cursor, deadline), deadline)
+pub(super) fn by_deadline(view: View, deadline: u64) -> (usize, u64) {
+    (view.slot_for(deadline), deadline)
 }

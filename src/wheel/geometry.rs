@@ -17,6 +17,8 @@
 pub(super) const LEVELS: usize = 5;
 pub(super) const RING: usize = 512;
 const LEVEL_BITS: usize = 8;
+/// The slots that one slot divides into.
+pub(super) const FAN_OUT: usize = 1 << LEVEL_BITS;
 const TOP: usize = LEVELS - 1;
 
 /// The ticks in one slot of `level`.
@@ -43,6 +45,26 @@ pub(super) fn slot(level: usize, tick: u64) -> usize {
 pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
     let shift = ((cursor ^ deadline) | 1).ilog2() as usize & !(LEVEL_BITS - 1);
     shift * (RING / LEVEL_BITS) + (deadline >> shift) as usize % RING
+}
+
+/// What decides a deadline's slot.
+#[derive(Clone, Copy)]
+pub(super) struct View {
+    pub(super) cursor: u64,
+    /// No slot above level 1 holds a timer that is due before this.
+    pub(super) upper: u64,
+}
+
+impl View {
+    #[inline(always)]
+    pub(super) fn slot_for(self, deadline: u64) -> usize {
+        let ahead = (deadline >> LEVEL_BITS).wrapping_sub(self.cursor >> LEVEL_BITS);
+        if (1..RING as u64).contains(&ahead) && deadline < self.upper {
+            slot(1, deadline)
+        } else {
+            natural_slot(self.cursor, deadline)
+        }
+    }
 }
 
 /// The slot for a `deadline` whose natural one is above the top level, or `None` if it is beyond the span.

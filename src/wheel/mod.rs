@@ -11,6 +11,7 @@ mod entries;
 mod filing;
 mod geometry;
 mod key;
+mod lineup;
 mod overflow;
 mod slots;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub(crate) use embedding::Due;
 use entries::{Entries, Entry, MAX_TIMERS};
 pub use key::Key;
 use key::Sequences;
+use lineup::{Lineup, Ticket};
 use overflow::Overflow;
 use slots::{CHUNK, Place, Slots};
 
@@ -54,6 +56,7 @@ const FITS_IN_CACHE: usize = 1 << 13;
 pub struct Wheel<T> {
     entries: Entries<T>,
     slots: Slots,
+    lineup: Lineup,
     overflow: Overflow,
     chores: Chores,
     sequences: Sequences,
@@ -80,6 +83,7 @@ impl<T> Wheel<T> {
         Wheel {
             entries: Entries::new(MAX_TIMERS, 0),
             slots: Slots::new(),
+            lineup: Lineup::default(),
             overflow: Overflow::new(),
             chores: Chores::new(),
             sequences: Sequences::default(),
@@ -114,8 +118,8 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub(crate) fn insert_with(&mut self, deadline: u64, value: impl FnOnce() -> T) -> Key {
         let sequence = self.sequences.take();
+        let slot = self.view().slot_for(deadline);
         let (slab, index) = self.entries.claim();
-        let slot = geometry::natural_slot(self.cursor, deadline);
         let place = if deadline > self.now { self.slots.try_push(slot, index) } else { None };
         slab.insert(Entry { sequence, deadline, place: place.unwrap_or(Place::UNFILED), value: value() });
         if place.is_none() {
@@ -128,7 +132,7 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         let entry = self.entries.remove_if(key.index, |entry| entry.sequence == key.sequence)?;
-        self.unfile_soon(key, entry.place);
+        self.unfile(entry.place);
         Some(entry.value)
     }
 
@@ -138,10 +142,10 @@ impl<T> Wheel<T> {
         let Some(entry) = self.entries.get_mut(key) else { return false };
         let place = entry.place;
         // A postponed timer stays where it is, and is filed afresh only if its old slot ever comes up.
-        let stays = deadline >= entry.deadline && deadline > self.now && place.heap_position().is_none();
+        let stays = deadline >= entry.deadline && deadline > self.now && !place.is_in_heap();
         entry.deadline = deadline;
         if !stays {
-            self.unfile_soon(key, place);
+            self.unfile(place);
             self.file_new(key.index, deadline);
         }
         true
@@ -166,14 +170,16 @@ impl<T> Wheel<T> {
         self.now = self.now.max(now);
         loop {
             match self.step(self.now) {
-                Step::Head(index) => match self.entries.remove_if(index, |entry| entry.deadline <= self.cursor) {
-                    Some(Entry { sequence, deadline, place, value }) => {
-                        self.unfile(place);
-                        return Some(Expired { key: Key { sequence, index }, deadline, value });
+                Step::Head(Ticket { tick, index, .. }) => {
+                    let place = self.lineup.pop();
+                    match self.entries.remove_if(index, |entry| entry.place == place && entry.deadline <= tick) {
+                        Some(Entry { sequence, deadline, value, .. }) => {
+                            return Some(Expired { key: Key { sequence, index }, deadline, value });
+                        }
+                        None => self.refile(index, place),
                     }
-                    None => self.refile(index),
-                },
-                Step::Worked => {}
+                }
+                Step::Worked(_) => {}
                 Step::Idle => return None,
             }
         }
@@ -284,7 +290,9 @@ impl<T> Wheel<T> {
         self.overflow.nodes.shrink_to_fit();
         if self.is_empty() {
             (self.slots, self.chores, self.next_tick) = (Slots::new(), Chores::new(), u64::MAX);
+            self.lineup = Lineup::default();
         } else {
+            self.lineup.shrink_to_fit();
             self.slots.shrink_by(self.slots.spare_chunks(), |index, place| self.entries[index].place = place);
         }
     }

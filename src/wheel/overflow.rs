@@ -1,5 +1,4 @@
-//! A binary heap for the timers that no slot can take, and for the few of a sparse slot. Entries know their position,
-//! so cancelling really removes.
+//! A binary heap for the timers that no slot can take. Entries know their position, so cancelling really removes.
 
 use alloc::vec::Vec;
 
@@ -44,8 +43,8 @@ impl Overflow {
     }
 
     #[inline(never)]
-    pub(super) fn remove<T>(&mut self, place: Place, entries: &mut Entries<T>) {
-        let (position, last) = place.heap_position().zip(self.nodes.pop()).expect("the place is in the heap");
+    pub(super) fn remove<T>(&mut self, position: usize, entries: &mut Entries<T>) {
+        let last = self.nodes.pop().expect("the position is in the heap");
         if position < self.nodes.len() {
             self.settle(position, last, entries);
         } else if self.nodes.is_empty() {

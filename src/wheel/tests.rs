@@ -27,7 +27,7 @@ impl<T> Wheel<T> {
                 } else {
                     assert!(distance > 0, "the cursor is inside a slot that it did not empty");
                     assert!(self.chores.next <= self.chores.due[level] && self.chores.due[level] <= start);
-                    let crowded = self.slots.chunks(slot) > chores::STEP;
+                    let crowded = self.slots.chunks(slot) > chores::AT_ONCE;
                     assert!(!crowded || self.chores.due[level] < start, "a crowded slot would move in one step");
                 }
                 for (place, index) in self.slots.iter(slot) {
@@ -36,6 +36,12 @@ impl<T> Wheel<T> {
                     filed += 1;
                 }
             }
+        }
+        assert!(self.lineup.iter(&self.entries).is_sorted_by_key(|ticket| ticket.tick));
+        for ticket in self.lineup.iter(&self.entries) {
+            assert!(ticket.tick >= self.cursor, "the cursor passed a ticket");
+            assert!(self.entries[ticket.index].deadline >= ticket.tick || ticket.tick == self.cursor, "lined up late");
+            filed += 1;
         }
         for (position, node) in self.overflow.nodes.iter().enumerate() {
             assert_eq!(self.entries[node.index].place, Place::in_heap(position));
@@ -171,7 +177,7 @@ fn op() -> impl Strategy<Value = Op> {
     let at_most = prop_oneof![Just(usize::MAX), 0..3_usize];
     prop_oneof![
         8 => offset().prop_map(|offset| Op::Insert { offset, copies: 1, stride: 0 }),
-        2 => (offset(), 1..900_usize, 0..80_u64).prop_map(|(offset, copies, stride)| Op::Insert { offset, copies, stride }),
+        2 => (offset(), prop_oneof![1..150_usize, 1..2500_usize], 0..80_u64).prop_map(|(offset, copies, stride)| Op::Insert { offset, copies, stride }),
         3 => (any::<usize>(), prop_oneof![Just(1), 1..900_usize]).prop_map(|(pick, count)| Op::Cancel { pick, count }),
         4 => (any::<usize>(), offset()).prop_map(|(pick, offset)| Op::Reset { pick, offset }),
         4 => (offset(), at_most).prop_map(|(jump, at_most)| Op::Expire { jump, at_most }),
@@ -211,7 +217,7 @@ proptest! {
 
     /// Timers keep arriving for the same few deadlines while those are moved down ahead of time, level by level.
     #[test]
-    fn equal_deadlines_keep_their_order_through_every_level(uptime in uptime(), bits in 8..43_u32, copies in 1..400_usize) {
+    fn equal_deadlines_keep_their_order_through_every_level(uptime in uptime(), bits in 8..43_u32, copies in 1..1200_usize) {
         let mut pair = Pair::default();
         pair.expire(uptime, usize::MAX);
         let target = i128::from(pair.at(1 << bits));
@@ -231,7 +237,7 @@ fn a_crowded_slot_is_moved_down_evenly_before_it_is_due() {
     let mut most_steps = 0;
     for now in 0..70_000 {
         wheel.now = now;
-        let steps = iter::repeat_with(|| wheel.step(now)).take_while(|step| matches!(step, Step::Worked)).count();
+        let steps = iter::repeat_with(|| wheel.step(now)).take_while(|step| matches!(step, Step::Worked(_))).count();
         most_steps = most_steps.max(steps);
     }
     assert!(most_steps <= 4, "{most_steps} steps on one tick");

@@ -14,22 +14,33 @@ use occupancy::Occupancy;
 pub(super) const CHUNK: usize = u32::BITS as usize;
 const NONE: u32 = u32::MAX;
 
-/// Where an entry is filed: the number of a cell, or, above all of those, a position in the overflow heap.
+/// Where an entry is filed: the number of a cell, or, above all of those, a position in the lineup or the heap.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Place(u64);
 
 impl Place {
-    const HEAP: u64 = 1 << 32;
+    const LINEUP: u64 = 1 << 32;
+    const HEAP: u64 = 2 << 32;
     /// Stands in until the entry is filed.
     pub(super) const UNFILED: Place = Place::in_heap(0);
+
+    #[inline]
+    pub(super) fn in_lineup(position: usize) -> Place {
+        Place(Place::LINEUP + position as u64)
+    }
 
     pub(super) const fn in_heap(position: usize) -> Place {
         Place(Place::HEAP + position as u64)
     }
 
     #[inline]
-    pub(super) fn heap_position(self) -> Option<usize> {
-        self.0.checked_sub(Place::HEAP).map(|position| position as usize)
+    pub(super) fn is_in_heap(self) -> bool {
+        self.0 >= Place::HEAP
+    }
+
+    #[inline]
+    pub(super) fn position(self) -> usize {
+        self.0 as u32 as usize
     }
 }
 
@@ -87,14 +98,6 @@ pub(super) struct Cells {
     live: u32,
 }
 
-impl Cells {
-    /// Whether its first cell is still in use, as it is until timers start to be taken from the chunk.
-    #[inline]
-    pub(super) fn is_untouched(self) -> bool {
-        self.live & 1 != 0
-    }
-}
-
 impl Iterator for Cells {
     type Item = u32;
 
@@ -103,6 +106,15 @@ impl Iterator for Cells {
         let cell = (self.live != 0).then(|| first_cell(self.chunk) + self.live.trailing_zeros())?;
         self.live &= self.live - 1;
         Some(cell)
+    }
+}
+
+impl DoubleEndedIterator for Cells {
+    #[inline]
+    fn next_back(&mut self) -> Option<u32> {
+        let last = self.live.checked_ilog2()?;
+        self.live ^= 1 << last;
+        Some(first_cell(self.chunk) + last)
     }
 }
 
@@ -155,29 +167,15 @@ impl Slots {
         self.lists.resize(slots, EMPTY);
     }
 
-    /// Removes the entry at `place`. False if that is not a cell.
+    /// Removes the entry at `place`, if that is a cell, by the next [`settle`](Self::settle). One at a time, each
+    /// header would be a load that cannot start until the entry's has ended.
     #[inline(always)]
-    pub(super) fn remove(&mut self, place: Place) -> bool {
-        let chunk = place.0 / CHUNK as u64;
-        let Some(header) = self.headers.get_mut(chunk as usize) else { return false };
-        header.kept &= (!1_u32).rotate_left(place.0 as u32);
-        if header.kept == 0 {
-            self.release(chunk as u32);
-        }
-        true
-    }
-
-    /// As [`remove`](Self::remove), but by the next [`settle`](Self::settle). One at a time, each header would be a
-    /// cache miss that cannot start until the entry's has ended.
-    #[inline(always)]
-    pub(super) fn remove_soon(&mut self, place: Place) -> bool {
-        let Ok(cell) = u32::try_from(place.0) else { return false };
-        self.removed[self.unsettled % CHUNK] = cell;
-        self.unsettled += 1;
+    pub(super) fn remove_soon(&mut self, place: Place) {
+        self.removed[self.unsettled % CHUNK] = place.0 as u32;
+        self.unsettled += usize::from(place.0 < Place::LINEUP);
         if self.unsettled == CHUNK {
             self.apply_removals();
         }
-        true
     }
 
     /// Must come before cells are moved or taken.
@@ -191,7 +189,12 @@ impl Slots {
     #[inline(never)]
     fn apply_removals(&mut self) {
         for removal in 0..core::mem::take(&mut self.unsettled) {
-            self.remove(Place(self.removed[removal % CHUNK].into()));
+            let cell = self.removed[removal % CHUNK];
+            let header = &mut self.headers[chunk_of(cell) as usize];
+            header.kept &= (!1_u32).rotate_left(cell);
+            if header.kept == 0 {
+                self.release(chunk_of(cell));
+            }
         }
     }
 

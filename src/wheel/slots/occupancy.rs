@@ -26,6 +26,11 @@ impl Occupancy {
         self.summaries[level] &= !(u8::from(self.words[level][word] == 0) << word);
     }
 
+    #[inline]
+    pub(in crate::wheel) fn is_empty_below(&self, level: usize) -> bool {
+        self.summaries[..level].iter().all(|&summary| summary == 0)
+    }
+
     /// How many slots round its level's ring the first occupied one is from `slot`, which itself counts as 0.
     #[inline]
     pub(in crate::wheel) fn distance_from(&self, slot: usize) -> Option<u64> {
