@@ -180,6 +180,62 @@ fn an_interval_keeps_its_rhythm_when_the_clocks_change() {
     }
 }
 
+#[test]
+fn an_interval_that_ends_in_the_repeated_hour_runs_on_both_passes() {
+    let found = matches(&Cron::quartz("0 */30 2 26 10 ? 2025").unwrap(), "Europe/Berlin", "2025-10-01T00:00Z");
+    let expected = ["00:00", "00:30", "01:00", "01:30"].map(|time| at(&format!("2025-10-26T{time}Z")));
+    assert_eq!(found.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn an_open_step_makes_an_interval_wherever_it_is_in_a_list() {
+    let expected = ["2025-10-26T00:00", "2025-10-26T01:00", "2025-10-26T07:00"];
+    assert_matches(Cron::quartz("0 0 2/6,9-10 * * ?"), "Europe/Berlin", "2025-10-25T22:00Z", &expected);
+}
+
+/// The model walks the minutes. It is given the matches by a clock that never changes, and applies the manual's table.
+#[test]
+fn every_kind_of_clock_change_agrees_with_a_walk_through_the_minutes() {
+    let minute = SignedDuration::from_mins(1);
+    for (zone, year) in [
+        ("Europe/Berlin", 2025),
+        ("America/Santiago", 2025),
+        ("America/Havana", 2025),
+        ("America/Nuuk", 2025),
+        ("Australia/Lord_Howe", 2025),
+        ("Antarctica/Troll", 2025),
+        ("Pacific/Apia", 2011),
+    ] {
+        let zone = TimeZone::get(zone).unwrap();
+        let changes = zone.following(at(&format!("{year}-01-01T00:00Z"))).take(3).map(|change| change.timestamp());
+        for change in changes {
+            let date = zone.to_datetime(change - minute).date();
+            let only_that_day = format!("{} {} ? {}", date.day(), date.month(), date.year());
+            let times = [("0 0", false), ("15,45 1-3", false), ("30 23", false), ("0 2/24", false)];
+            let times = times.into_iter().chain([("*/20 *", true), ("0/15 0,2,23", true), ("0 */2", true)]);
+            for ((time, is_interval), days) in times.flat_map(|time| [(time, "* * ?"), (time, &only_that_day)]) {
+                let cron = Cron::quartz(&format!("0 {time} {days}")).unwrap();
+                let on_the_wall = |time| TimeZone::UTC.to_timestamp(zone.to_datetime(time)).unwrap();
+                let minutes = || (-150..150).map(|minutes| change + minute * minutes);
+                let mut latest = on_the_wall(change - minute * 151);
+                let is_run = |&time: &Timestamp| {
+                    let wall = on_the_wall(time);
+                    let since = if is_interval { wall - minute } else { latest };
+                    latest = latest.max(wall);
+                    cron.next_after(since, &TimeZone::UTC).is_some_and(|next| next <= wall)
+                };
+                let runs: Vec<_> = minutes().filter(is_run).collect();
+                let half_a_second = SignedDuration::from_millis(500);
+                for after in minutes().step_by(10).flat_map(|time| [time - half_a_second, time]) {
+                    let next = cron.next_after(after, &zone).filter(|&next| next < change + minute * 150);
+                    let expected = runs.iter().copied().find(|&run| run > after);
+                    assert_eq!(next, expected, "{cron} after {after} in {:?}", zone.iana_name());
+                }
+            }
+        }
+    }
+}
+
 fn on_a_timer(text: &str) -> (ManualClock, Timer, Driver, Receiver<Timestamp>) {
     let clock = ManualClock::new();
     clock.set_wall(at("2027-03-01T00:00:00.5Z").try_into().unwrap());

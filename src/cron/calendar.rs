@@ -1,8 +1,10 @@
-//! Finding matches. `croner` does that; it is handed plain lists, so that it need know neither dialect.
+//! Finding matches. `croner` does that; it is handed plain lists and civil times, so that it need know neither the
+//! dialect nor what to do when the clocks change.
 
-use croner::parser::{CronParser, FixedTimeRule};
-use jiff::Timestamp;
+use croner::parser::CronParser;
+use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
 
 /// A checked expression, in croner's syntax. Weekday 1 is Sunday.
 pub(super) struct Pattern {
@@ -41,11 +43,7 @@ struct Part {
 impl Calendar {
     pub(super) fn new(pattern: &Pattern) -> Calendar {
         let Pattern { time, weekday, year, .. } = pattern;
-        let parser = CronParser::builder()
-            .alternative_weekdays(true)
-            .dom_and_dow(!pattern.either_day)
-            .fixed_time_rule(if pattern.is_interval { FixedTimeRule::SingleValue } else { FixedTimeRule::All })
-            .build();
+        let parser = CronParser::builder().alternative_weekdays(true).dom_and_dow(!pattern.either_day).build();
         let part = |day: &str, month_length: Option<u16>| {
             let fits = |month: &u16| month_length.is_none_or(|length| can_last(*month, length));
             let months = Some(list(pattern.months.iter().copied().filter(fits))).filter(|list| !list.is_empty())?;
@@ -62,36 +60,50 @@ impl Calendar {
     }
 
     pub(super) fn next_after(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        self.search(after, zone).into_iter().chain(self.end_of_skipped_match(after, zone)).min()
-    }
-
-    fn search(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        self.parts.iter().filter_map(|part| part.next_after(after, zone)).min()
-    }
-
-    /// The end of the gap, if the clocks skip the next time of day. croner makes that up only if the gap ends on a
-    /// date that matches too, which it need not where the clocks go from 23:00 to midnight.
-    fn end_of_skipped_match(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        if self.is_interval || zone.following(after).next().is_none() {
-            return None;
+        let mut offset = zone.to_offset(after);
+        let start = offset.to_datetime(after);
+        let mut next = match zone.to_ambiguous_timestamp(start).offset() {
+            // The times of day in this repeated hour ran on its first pass.
+            AmbiguousOffset::Fold { before, .. } if !self.is_interval && before != offset => {
+                let change = zone.following(before.to_timestamp(start).ok()?).next()?;
+                self.first_from(before.to_datetime(change.timestamp()))
+            }
+            _ => self.first_after(start),
+        };
+        for change in zone.following(after) {
+            // The clocks jump from `leaves` to `enters`.
+            let [leaves, enters] = [offset, change.offset()].map(|offset| offset.to_datetime(change.timestamp()));
+            if next.is_some_and(|next| next < leaves) {
+                break;
+            }
+            if self.is_interval {
+                next = Some(self.first_from(enters)?);
+            } else if next? < enters {
+                return Some(change.timestamp());
+            }
+            offset = change.offset();
         }
-        let unchanging = TimeZone::fixed(zone.to_offset(after));
-        let next = zone.to_ambiguous_timestamp(unchanging.to_datetime(self.search(after, &unchanging)?));
-        let AmbiguousOffset::Gap { .. } = next.offset() else { return None };
-        Some(zone.following(next.earlier().ok()?).next()?.timestamp())
+        offset.to_timestamp(next?).ok()
+    }
+
+    fn first_after(&self, after: DateTime) -> Option<DateTime> {
+        self.parts.iter().filter_map(|part| part.first_after(after)).min()
+    }
+
+    fn first_from(&self, from: DateTime) -> Option<DateTime> {
+        self.first_after(from.checked_sub(SignedDuration::from_secs(1)).ok()?)
     }
 }
 
 impl Part {
-    fn next_after(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        let mut after = after.to_zoned_datetime(zone.clone());
+    fn first_after(&self, mut after: DateTime) -> Option<DateTime> {
         loop {
             let next = self.cron.find_next_occurrence(&after, false).ok()?;
             if self.month_length.is_none_or(|length| next.days_in_month() as u16 == length) {
-                return Some(next.timestamp());
+                return Some(next);
             }
             // A February of the other length.
-            after = next.end_of_day().ok()?;
+            after = next.end_of_day();
         }
     }
 }

@@ -71,9 +71,10 @@ fn common([second, minute, hour, month]: [&str; 4], wrap: Wrap) -> Result<Patter
     let (seconds, minutes, hours) =
         (SECOND.values(second, wrap)?, MINUTE.values(minute, wrap)?, HOUR.values(hour, wrap)?);
     // `0/5` is Quartz's usual spelling of `*/5`.
-    let open_ended = |text: &str| text.contains('*') || (text.contains('/') && !text.contains('-'));
+    let is_open = |item: &str| item.contains('*') || (item.contains('/') && !item.contains('-'));
+    let has_rhythm = minute.split(',').chain(hour.split(',')).any(is_open) && minutes.len() * hours.len() > 1;
     Ok(Pattern {
-        is_interval: open_ended(minute) || open_ended(hour) || hours.len() == usize::from(HOUR.cycle()),
+        is_interval: has_rhythm || hours.len() == usize::from(HOUR.cycle()),
         time: [seconds, minutes, hours].map(list).join(" "),
         day: Day::Listed("*".to_owned()),
         months: MONTH.values(month, wrap)?,
