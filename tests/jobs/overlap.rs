@@ -30,6 +30,24 @@ on_both_stores!(
         assert_eq!(node.story("job"), ["12..12 skipped", "4 succeeded", "8 succeeded"]);
     }
 
+    fn an_occurrence_that_is_on_time_does_not_share_the_fate_of_those_that_misfired(world: &World) {
+        let node = world.node();
+        let job = |id| every(id, "held", 20).misfire(Misfire::Skip);
+        node.put_all([job("queue"), job("replace").overlap(Overlap::Replace)]).unwrap();
+        world.run_to(20);
+        drop(node);
+        world.release();
+        world.jump_to(50);
+
+        // The interrupted runs start again, and are still going at 60.
+        let node = world.node();
+        world.run_to(70);
+        world.release();
+        world.release();
+        assert_eq!(node.story("queue"), ["20 interrupted", "20 succeeded", "40..40 missed", "60 succeeded"]);
+        assert_eq!(node.story("replace"), ["20 interrupted", "20 cancelled", "40..40 missed", "60 succeeded"]);
+    }
+
     fn skip_drops_what_falls_due_during_a_run_on_any_node(world: &World) {
         let (node, other) = (world.node(), world.node());
         node.put(every("job", "held", 1).overlap(Overlap::Skip)).unwrap();

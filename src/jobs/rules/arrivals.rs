@@ -16,13 +16,18 @@ impl Change {
             return;
         }
         let Some(due) = self.take_due(spec, until) else { return };
-        let misfired = due.first <= self.misfire_line(spec);
+        let line = self.misfire_line(spec);
+        let misfired = due.first <= line;
         let (busy, running_since) = (self.state.current.is_some(), self.state.running_since());
+        // Each run of a catch-up may add one to the backlog it takes one from. More is a handler that is too slow.
+        let joins_catch_up = |backlog: Span| {
+            let will_run = spec.misfire == Misfire::RunAll || backlog.first > line;
+            will_run && due.first == due.last && running_since >= Some(backlog.last)
+        };
         match self.state.waiting.back_mut() {
-            // Each run of a catch-up may add one to the backlog it takes one from. More is a handler that is too slow.
             Some(Waiting::Late(backlog))
                 if spec.schedule.after(backlog.last) == Some(due.first)
-                    && (misfired || !busy || (due.first == due.last && running_since >= Some(backlog.last))) =>
+                    && (misfired || !busy || joins_catch_up(*backlog)) =>
             {
                 backlog.last = due.last;
             }
