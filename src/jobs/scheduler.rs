@@ -54,7 +54,9 @@ impl Scheduler {
     /// Adds a job, or replaces the one with its id. Putting an unchanged job does nothing, so every start-up may.
     ///
     /// A job stays paused, and keeps its next time unless its schedule or start changes; then what was due and had not
-    /// started is recorded as skipped. A finished `Once` runs again only if its time, handler or payload changes.
+    /// started is recorded as skipped. An occurrence that has started keeps its retries, which have the new handler and
+    /// payload; [`remove`](Self::remove) the job first to call them off. A `Once` that is running or has finished runs
+    /// again only if its time, handler or payload changes.
     ///
     /// # Errors
     ///
@@ -108,10 +110,13 @@ impl Scheduler {
             // One was pruned since it was read.
             return self.put_chunk(tables, jobs).map(|_| true);
         }
+        // While this waited for the locks, a node may have run an occurrence that the new schedule has too.
+        let now = self.node.now();
         let mut changes = Vec::new();
         for row in &rows {
-            let (job, mut change) = (changed[&*row.id], Change::new(row.state().unwrap_or_default(), now));
-            change.put(row.job().ok().as_ref(), job)?;
+            let (old, state) = row.state().map(|state| (row.job().ok(), state)).unwrap_or_default();
+            let (job, mut change) = (changed[&*row.id], Change::new(state, now));
+            change.put(old.as_ref(), job)?;
             changes.push((job, row, change));
         }
         tables.redefine(&changed.values().copied().collect::<Vec<_>>())?;
@@ -140,7 +145,8 @@ impl Scheduler {
     }
 
     /// Stops a job's schedule and its retries. Once this returns no node starts either, although a run that has started
-    /// goes on, and [`trigger_now`](Self::trigger_now) still works.
+    /// goes on. [`trigger_now`](Self::trigger_now) still works, under the overlap policy: what it queues behind a retry
+    /// waits, with that retry, for the resume.
     ///
     /// # Errors
     ///
@@ -191,8 +197,11 @@ impl Scheduler {
     ///
     /// # Errors
     ///
-    /// If a job cannot be read, or the database fails.
+    /// If the id is past its limit, a job cannot be read, or the database fails.
     pub fn jobs_after(&self, id: &str, limit: usize) -> Result<Vec<JobStatus>, Error> {
+        if !id.is_empty() {
+            check_name("a job's id", id)?;
+        }
         let (mut jobs, mut after) = (Vec::new(), id.to_owned());
         while jobs.len() < limit {
             let page = self.node.store.for_call(|tables| tables.page(&after, CHUNK.min(limit - jobs.len())))?;

@@ -122,9 +122,15 @@ impl State {
         [self.running_since(), self.start_at(), self.due_at()].into_iter().flatten().min()
     }
 
+    /// Whether an attempt has yet to start, even if a pause or a run is holding it back.
+    pub(super) fn has_start_ahead(&self) -> bool {
+        let retries = matches!(self.current, Some(Current { phase: Phase::RetryAt(_), .. }));
+        retries || self.next.is_some() || !self.waiting.is_empty()
+    }
+
     /// Whether nothing is left to run, now or later.
     pub(super) fn has_ended(&self, schedule: &Schedule) -> bool {
-        let idle = self.next.is_none() && self.waiting.is_empty() && self.current.is_none();
+        let idle = !self.has_start_ahead() && self.current.is_none();
         idle && (self.removed || *schedule != Schedule::Manual)
     }
 

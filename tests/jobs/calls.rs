@@ -55,6 +55,52 @@ on_both_stores!(
         }
     }
 
+    fn new_work_for_a_once_that_is_running_runs_after_it(world: &World) {
+        let node = world.node();
+        node.put(once("job", "held", 0).payload("old")).unwrap();
+        world.settle();
+        node.put(once("job", "held", 0).payload("new")).unwrap();
+        node.put(once("job", "held", 0).payload("newer")).unwrap();
+        world.run_to(10);
+        world.release();
+        world.release();
+        assert_eq!(world.calls("job").iter().map(|call| &*call.payload).collect::<Vec<_>>(), [&b"old"[..], b"newer"]);
+    }
+
+    fn a_retry_outlives_a_change_and_has_the_new_payload(world: &World) {
+        let node = world.node();
+        let job = |id, time| once(id, "fail", time).retry(1, secs(2));
+        node.put_all([job("reworded", 0), job("moved", 0)]).unwrap();
+        world.run_to(1);
+        node.put_all([job("reworded", 0).payload("new"), job("moved", 60).payload("new")]).unwrap();
+        world.run_to(10);
+        for id in ["reworded", "moved"] {
+            assert_eq!((world.runs(id), &*world.calls(id)[1].payload), (vec![0.0, 0.0], &b"new"[..]));
+        }
+    }
+
+    fn a_cron_job_that_has_finished_may_be_put_with_another_payload(world: &World) {
+        let node = world.node();
+        let job = Job::new("job", "quick", Schedule::Cron(Cron::quartz("1 0 0 1 1 ? 2030").unwrap(), TimeZone::UTC));
+        node.put(job.clone()).unwrap();
+        world.run_to(2);
+        node.put(job.payload("new")).unwrap();
+        world.run_to(3);
+        assert_eq!(world.runs("job"), [1.0]);
+    }
+
+    fn a_trigger_queues_behind_a_retry_that_a_pause_holds(world: &World) {
+        let node = world.node();
+        node.put(once("job", "fail", 0).retry(1, secs(2))).unwrap();
+        world.run_to(1);
+        node.pause("job").unwrap();
+        assert!(node.trigger_now("job").unwrap());
+        world.run_to(5);
+        node.resume("job").unwrap();
+        world.settle();
+        assert_eq!((world.runs("job"), world.starts("job")), (vec![0.0, 0.0, 1.0], vec![0.0, 5.0, 5.0]));
+    }
+
     fn a_pause_skips_what_it_covers_but_only_delays_a_once(world: &World) {
         let node = world.node();
         node.put_all([every("rate", "quick", 2), once("once", "quick", 4), once("retry", "fail", 2).retry(1, secs(2))])
@@ -109,6 +155,7 @@ on_both_stores!(
         let listed = |jobs: Vec<JobStatus>| jobs.iter().map(|status| status.job.id().to_owned()).collect::<Vec<_>>();
         assert_eq!(listed(node.jobs().unwrap()), [&ids[..7], &ids[8..]].concat());
         assert_eq!(listed(node.jobs_after("0005", 3).unwrap()), ["0006", "0008", "0009"]);
+        assert!(matches!(node.jobs_after("a\0b", 1), Err(Error::Invalid(_))));
         assert_eq!(node.status("0000").job.handler(), "new");
     }
 

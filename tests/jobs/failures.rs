@@ -116,6 +116,15 @@ on_both_stores!(
         assert_eq!((world.runs("good"), world.runs("bad")), (vec![1.0, 2.0, 3.0], vec![3.0]));
         assert_eq!(node.jobs().unwrap().len(), 2);
     }
+
+    fn a_job_whose_state_cannot_be_read_starts_afresh_when_it_is_put(world: &World) {
+        let node = world.node();
+        node.put(every("job", "quick", 10)).unwrap();
+        world.database.sql("UPDATE tickwheel_jobs SET state = 'damaged'");
+        node.put(every("job", "quick", 10)).unwrap();
+        world.run_to(10);
+        assert_eq!(world.runs("job"), [10.0]);
+    }
 );
 
 #[derive(Clone, Default)]

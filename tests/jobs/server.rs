@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, thread};
 
+use tickwheel::cron::Cron;
+use tickwheel::jiff::tz::TimeZone;
+
 use crate::database::Database;
 use crate::ledger::balance;
 use crate::world::*;
@@ -109,6 +112,27 @@ fn a_job_that_another_transaction_has_locked_holds_up_no_claim() {
     other.batch_execute("COMMIT").unwrap();
     world.run_to(1.5);
     assert_eq!((world.starts("free"), world.starts("locked")), (vec![1.0], vec![1.5]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_put_that_waits_for_a_lock_schedules_nothing_in_the_time_that_it_waited() {
+    let world = World::new(Database::postgres());
+    let client = world.client();
+    let job = |text| Job::new("job", "quick", Schedule::Cron(Cron::unix(text).unwrap(), TimeZone::UTC));
+    client.put(job("* * * * *")).unwrap();
+    // As a node does while it starts the run at 60.
+    let mut other = world.database.client();
+    other.batch_execute("BEGIN; SELECT FROM tickwheel_jobs FOR UPDATE").unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| client.put(job("1 * * * *")).unwrap());
+        while world.database.count("pg_locks WHERE NOT granted") == 0 {
+            thread::yield_now();
+        }
+        world.clock.advance(secs(61));
+        other.batch_execute("COMMIT").unwrap();
+    });
+    assert_eq!(client.next("job"), Some(3660.0));
 }
 
 /// Relays to the `server`. While `lossy` is set, one commit in four is made, but the connection drops before its answer.

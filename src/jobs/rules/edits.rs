@@ -13,7 +13,9 @@ impl Change {
         if let Some(old) = old.filter(|_| !self.state.removed) {
             let same_work = (&old.spec.handler, &old.payload) == (&new.spec.handler, &new.payload);
             let same_times = (&old.spec.schedule, &old.spec.start_at) == (schedule, start_at);
-            if same_times && (same_work || !self.state.has_ended(schedule)) {
+            // A run that has started has the old work, so a `Once` with no start ahead needs another for the new.
+            let runs_again = !same_work && matches!(schedule, Schedule::Once(_)) && !self.state.has_start_ahead();
+            if same_times && !runs_again {
                 return Ok(());
             }
             self.skip_due(&old.spec);
