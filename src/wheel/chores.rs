@@ -7,7 +7,7 @@ use super::geometry::{self, LEVELS};
 
 /// The most chunks that one step moves: 256 timers.
 pub(super) const STEP: u64 = 8;
-/// The most chunks that a slot may have and still be left until its time.
+/// The most chunks that a slot may have and still be left until its time. With more it is *crowded*.
 pub(super) const AT_ONCE: u64 = 32;
 /// The pace of a crowded slot that is small enough to keep to it.
 const CHUNKS_PER_TICK: u64 = 2;

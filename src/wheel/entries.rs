@@ -11,7 +11,7 @@ use core::ops::{Index, IndexMut};
 use slab::Slab;
 
 use super::key::Key;
-use super::slots::Place;
+use super::place::Place;
 
 pub(super) const MAX_TIMERS: usize = 1 << 30;
 const PAGE: usize = 4096;

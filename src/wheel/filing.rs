@@ -1,12 +1,12 @@
 //! Putting an entry where its deadline belongs, and taking it out again.
 //!
-//! Equal deadlines keep their order because, of two timers with one deadline, the older is always on a lower level,
-//! or earlier in the same slot.
+//! Equal deadlines keep their order because, of two timers with one deadline, the older is always nearer the way out:
+//! in the lineup, on a lower level, or earlier in the same slot.
 
 use super::Wheel;
 use super::chores;
 use super::geometry::{self, LEVELS, RING, View};
-use super::slots::Place;
+use super::place::Place;
 
 impl<T> Wheel<T> {
     #[inline(always)]
@@ -30,7 +30,7 @@ impl<T> Wheel<T> {
         }
     }
 
-    /// Files a timer in the slot and for the tick that `target` chooses, given the cursor and the timer's deadline.
+    /// Files a timer in the slot and for the tick that `target` chooses, given the timer's deadline.
     #[inline(always)]
     pub(super) fn file(&mut self, index: u32, target: impl FnOnce(View, u64) -> (usize, u64)) {
         let view = self.view();
@@ -57,18 +57,31 @@ impl<T> Wheel<T> {
         }
     }
 
+    /// Files afresh the timer of a ticket that was taken from `place`, unless it has left.
+    #[inline(always)]
+    pub(super) fn refile(&mut self, index: u32, place: Place) {
+        if self.entries.filed_at(index, place).is_some() {
+            self.file_postponed(index);
+        }
+    }
+
+    #[inline(never)]
+    fn file_postponed(&mut self, index: u32) {
+        self.file(index, by_deadline);
+    }
+
     /// A ticket needs nothing done: it is void once its entry no longer names it.
     #[inline(always)]
     pub(super) fn unfile(&mut self, place: Place) {
         if place.is_in_heap() {
-            self.overflow.remove(place.position(), &mut self.entries);
+            self.overflow.remove(place.number() as usize, &mut self.entries);
         } else {
             self.slots.remove_soon(place);
         }
     }
 }
 
-/// Where a timer belongs whose `deadline` is not before the `cursor`.
+/// Where a timer belongs whose `deadline` is not before the cursor.
 #[inline(always)]
 pub(super) fn by_deadline(view: View, deadline: u64) -> (usize, u64) {
     (view.slot_for(deadline), deadline)

@@ -6,7 +6,7 @@
 //! | Level | A slot spans | At a 1 ms tick | The level reaches |
 //! |---|---|---|---|
 //! | 0 | 1 tick | 1 ms | 256 ms |
-//! | 1 | 2^8 ticks | 256 ms | 65 s |
+//! | 1 | 2^8 ticks | 256 ms | 65 to 131 s |
 //! | 2 | 2^16 ticks | 65 s | 4.7 h |
 //! | 3 | 2^24 ticks | 4.7 h | 50 days |
 //! | 4 | 2^32 ticks | 50 days | 70 years |
@@ -56,6 +56,8 @@ pub(super) struct View {
 }
 
 impl View {
+    /// Level 1 takes whatever fits its ring, unless that could overtake an older timer further up. This spares a move
+    /// to timeouts of up to two minutes, at a 1 ms tick.
     #[inline(always)]
     pub(super) fn slot_for(self, deadline: u64) -> usize {
         let ahead = (deadline >> LEVEL_BITS).wrapping_sub(self.cursor >> LEVEL_BITS);

@@ -38,6 +38,12 @@ impl Sequences {
     }
 
     #[inline]
+    pub(super) fn is_latest(&self, sequence: NonZeroU64) -> bool {
+        sequence.get() + 1 == self.next
+    }
+
+    #[cfg(feature = "std")]
+    #[inline]
     pub(super) fn watermark(&self) -> u64 {
         self.next
     }

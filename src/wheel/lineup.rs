@@ -5,12 +5,24 @@
 
 use alloc::vec::Vec;
 
+use super::chores::AT_ONCE;
 use super::entries::Entries;
-use super::geometry::FAN_OUT;
-use super::slots::Place;
+use super::geometry::{FAN_OUT, LEVELS};
+use super::place::Place;
+use super::slots::CHUNK;
 
 /// From this many tickets on, a pass over a counter for each tick is cheaper than comparing them.
 const WORTH_COUNTING: usize = 24;
+
+/// The most chunks of a slot of `level` that are lined up at once. Above level 1, ticks are too many to count.
+#[inline]
+pub(super) fn most_chunks(level: usize) -> u64 {
+    match level {
+        0 => 1,
+        1 => AT_ONCE,
+        _ => 4,
+    }
+}
 
 /// A timer's turn. If its deadline is later than `tick`, it was postponed.
 #[derive(Clone, Copy)]
@@ -107,6 +119,7 @@ impl Lineup {
 
     fn sort_by_comparing(&mut self) {
         self.arrivals.iter_mut().zip(0..).for_each(|(ticket, arrival)| ticket.arrival = arrival);
+        // The ticks of one slot differ only in their low 32 bits.
         self.arrivals.sort_unstable_by_key(|ticket| ticket.tick << 32 | u64::from(ticket.arrival));
         self.tickets.extend(self.arrivals.iter().rev());
     }
@@ -118,6 +131,13 @@ impl Lineup {
         tickets.filter_map(|(position, &ticket)| {
             entries.filed_at(ticket.index, Place::in_lineup(position)).map(|_| ticket)
         })
+    }
+
+    /// The lineup holds at most one slot of each level, however many `timers` there are.
+    pub(super) fn reserve(&mut self, timers: usize) {
+        let most = timers.min((0..LEVELS).map(most_chunks).sum::<u64>() as usize * CHUNK);
+        self.tickets.reserve_exact(most.saturating_sub(self.tickets.len()));
+        self.arrivals.reserve_exact(most);
     }
 
     pub(super) fn shrink_to_fit(&mut self) {

@@ -1,9 +1,12 @@
 //! The timing wheel: no clock, no lock, no thread.
 //!
 //! Each timer is an *entry* in a slab, and its index is *filed* in one slot of one level, or in the overflow heap.
+//! Shortly before it fires it gets a *ticket* in the *lineup*.
+//!
 //! The *cursor* is the tick up to which slots have been emptied. It follows the wheel's time as timers are taken.
 
 mod advance;
+mod cascade;
 mod chores;
 #[cfg(feature = "std")]
 mod embedding;
@@ -13,6 +16,7 @@ mod geometry;
 mod key;
 mod lineup;
 mod overflow;
+mod place;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -29,10 +33,8 @@ pub use key::Key;
 use key::Sequences;
 use lineup::{Lineup, Ticket};
 use overflow::Overflow;
-use slots::{CHUNK, Place, Slots};
-
-/// With more timers than this, entries and chunks are likely to be out of cache, and are best touched in batches.
-const FITS_IN_CACHE: usize = 1 << 13;
+use place::Place;
+use slots::{CHUNK, Slots};
 
 /// A set of values, each with a deadline, that gives them back as their deadlines pass.
 ///
@@ -132,7 +134,10 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         let entry = self.entries.remove_if(key.index, |entry| entry.sequence == key.sequence)?;
-        self.unfile(entry.place);
+        // Only the newest is likely to be the last in its slot, and that test reads nothing that is out of cache.
+        if !(self.sequences.is_latest(key.sequence) && self.slots.try_pop(entry.place)) {
+            self.unfile(entry.place);
+        }
         Some(entry.value)
     }
 
@@ -276,6 +281,7 @@ impl<T> Wheel<T> {
     pub fn reserve(&mut self, additional: usize) {
         assert!(self.len().saturating_add(additional) <= MAX_TIMERS, "a wheel holds at most 2^30 timers");
         self.entries.reserve(additional);
+        self.lineup.reserve(self.len() + additional);
         if additional > 0 {
             self.slots.add_levels(geometry::slot(1, 0));
         }

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::entries::Entries;
-use super::slots::Place;
+use super::place::Place;
 
 #[derive(Clone, Copy)]
 pub(super) struct Node {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::cascade::FITS_IN_CACHE;
 use super::geometry::{self, LEVELS, RING};
 use super::*;
 
@@ -55,6 +56,7 @@ impl<T> Wheel<T> {
 #[derive(Clone, Debug)]
 enum Op {
     Insert { offset: i128, copies: usize, stride: u64 },
+    InsertAndCancel { offset: i128 },
     Cancel { pick: usize, count: usize },
     Reset { pick: usize, offset: i128 },
     Expire { jump: i128, at_most: usize },
@@ -124,6 +126,10 @@ impl Pair {
                     self.remember(id, Modelled { key, deadline, was_reset: false });
                 }
             }
+            Op::InsertAndCancel { offset } => {
+                let key = self.wheel.insert(self.at(offset), u64::MAX);
+                assert_eq!(self.wheel.cancel(key), Some(u64::MAX));
+            }
             Op::Cancel { pick, count } if !self.keys.is_empty() => {
                 for id in (pick % self.keys.len()..self.keys.len()).filter(|id| id % 11 != 0).take(count) {
                     assert_eq!(self.wheel.cancel(self.keys[id]), self.forget(id as u64).map(|_| id as u64));
@@ -178,6 +184,7 @@ fn op() -> impl Strategy<Value = Op> {
     prop_oneof![
         8 => offset().prop_map(|offset| Op::Insert { offset, copies: 1, stride: 0 }),
         2 => (offset(), prop_oneof![1..150_usize, 1..2500_usize], 0..80_u64).prop_map(|(offset, copies, stride)| Op::Insert { offset, copies, stride }),
+        2 => offset().prop_map(|offset| Op::InsertAndCancel { offset }),
         3 => (any::<usize>(), prop_oneof![Just(1), 1..900_usize]).prop_map(|(pick, count)| Op::Cancel { pick, count }),
         4 => (any::<usize>(), offset()).prop_map(|(pick, offset)| Op::Reset { pick, offset }),
         4 => (offset(), at_most).prop_map(|(jump, at_most)| Op::Expire { jump, at_most }),

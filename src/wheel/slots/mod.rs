@@ -9,40 +9,11 @@ mod pool;
 use alloc::vec::Vec;
 
 use super::geometry::RING;
+use super::place::Place;
 use occupancy::Occupancy;
 
 pub(super) const CHUNK: usize = u32::BITS as usize;
 const NONE: u32 = u32::MAX;
-
-/// Where an entry is filed: the number of a cell, or, above all of those, a position in the lineup or the heap.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Place(u64);
-
-impl Place {
-    const LINEUP: u64 = 1 << 32;
-    const HEAP: u64 = 2 << 32;
-    /// Stands in until the entry is filed.
-    pub(super) const UNFILED: Place = Place::in_heap(0);
-
-    #[inline]
-    pub(super) fn in_lineup(position: usize) -> Place {
-        Place(Place::LINEUP + position as u64)
-    }
-
-    pub(super) const fn in_heap(position: usize) -> Place {
-        Place(Place::HEAP + position as u64)
-    }
-
-    #[inline]
-    pub(super) fn is_in_heap(self) -> bool {
-        self.0 >= Place::HEAP
-    }
-
-    #[inline]
-    pub(super) fn position(self) -> usize {
-        self.0 as u32 as usize
-    }
-}
 
 #[derive(Clone, Copy)]
 struct List {
@@ -134,7 +105,7 @@ impl Slots {
         }
         list.last_cell = cell;
         self.cells[cell as usize] = index;
-        Some(Place(cell.into()))
+        Some(Place::in_cell(cell))
     }
 
     /// Appends `index` to `slot` in a new chunk, and says how many chunks that makes.
@@ -157,7 +128,7 @@ impl Slots {
         self.cells[first_cell(chunk) as usize] = index;
         list.last_cell = first_cell(chunk);
         list.chunks += 1;
-        (Place(first_cell(chunk).into()), list.chunks.into())
+        (Place::in_cell(first_cell(chunk)), list.chunks.into())
     }
 
     #[cold]
@@ -167,12 +138,27 @@ impl Slots {
         self.lists.resize(slots, EMPTY);
     }
 
+    /// Takes back the cell at `place` if it was written last in its slot, and does not begin a chunk.
+    #[inline(always)]
+    pub(super) fn try_pop(&mut self, place: Place) -> bool {
+        let cell = place.number();
+        if !place.is_in_cell() || cell.is_multiple_of(CHUNK as u32) {
+            return false;
+        }
+        let list = &mut self.lists[self.headers[chunk_of(cell) as usize].slot as usize];
+        let is_last = list.last_cell == cell;
+        if is_last {
+            list.last_cell = cell - 1;
+        }
+        is_last
+    }
+
     /// Removes the entry at `place`, if that is a cell, by the next [`settle`](Self::settle). One at a time, each
     /// header would be a load that cannot start until the entry's has ended.
     #[inline(always)]
     pub(super) fn remove_soon(&mut self, place: Place) {
-        self.removed[self.unsettled % CHUNK] = place.0 as u32;
-        self.unsettled += usize::from(place.0 < Place::LINEUP);
+        self.removed[self.unsettled % CHUNK] = place.number();
+        self.unsettled += usize::from(place.is_in_cell());
         if self.unsettled == CHUNK {
             self.apply_removals();
         }
@@ -269,6 +255,6 @@ impl Slots {
         chunks
             .flatten()
             .filter(|cell| !self.removed[..self.unsettled].contains(cell))
-            .map(|cell| (Place(cell.into()), self.index(cell)))
+            .map(|cell| (Place::in_cell(cell), self.index(cell)))
     }
 }

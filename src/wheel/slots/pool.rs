@@ -94,7 +94,7 @@ impl Slots {
 
     fn move_cell(&mut self, from: u32, to: u32, moved: &mut impl FnMut(u32, Place)) {
         self.cells[to as usize] = self.index(from);
-        moved(self.index(to), Place(to.into()));
+        moved(self.index(to), Place::in_cell(to));
     }
 
     pub(in crate::wheel) fn spare_chunks(&self) -> usize {
