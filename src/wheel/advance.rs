@@ -38,6 +38,7 @@ impl<T> Wheel<T> {
     fn advance_to(&mut self, tick: u64) -> Option<usize> {
         self.slots.settle();
         let moved = mem::replace(&mut self.cursor, tick) < tick;
+        self.chores.look_from(tick);
         let chunks = if moved && self.chores.next == tick {
             self.cascade()
         } else if self.line_up_due() {

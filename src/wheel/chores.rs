@@ -3,7 +3,7 @@
 //! A slot moves down a level when its time starts. One too crowded for a single step starts ahead of its time, as late
 //! as a steady pace allows: until then its timers may yet be cancelled, and afterwards they are still in cache.
 
-use super::geometry::{self, LEVELS};
+use super::geometry::{self, LEVELS, RING};
 
 /// The most chunks that one step moves: 256 timers.
 pub(super) const STEP: u64 = 8;
@@ -21,7 +21,9 @@ pub(super) struct Chores {
     /// For each level, the chunks still to move ahead of time on this tick.
     pub(super) quota: [u64; LEVELS],
     /// The least of `due` above level 1.
-    pub(super) upper: u64,
+    upper: u64,
+    /// Level 1 may take any deadline before this: it fits the ring, and overtakes no older timer further up.
+    pub(super) horizon: u64,
 }
 
 /// When work begins on a slot of `level` that has `chunks` and starts at `start`.
@@ -32,7 +34,7 @@ pub(super) fn begins(level: usize, start: u64, chunks: u64) -> u64 {
 
 impl Chores {
     pub(super) fn new() -> Self {
-        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS], upper: NEVER }
+        Chores { due: [NEVER; LEVELS], next: NEVER, quota: [0; LEVELS], upper: NEVER, horizon: 0 }
     }
 
     #[inline]
@@ -48,9 +50,17 @@ impl Chores {
         self.summarise();
     }
 
+    /// Brings the horizon up to date. One that lags only sends timers by way of level 2.
+    #[inline]
+    pub(super) fn look_from(&mut self, cursor: u64) {
+        let ring_ends = geometry::slot_start(1, cursor).saturating_add(RING as u64 * geometry::width(1));
+        self.horizon = ring_ends.min(self.upper);
+    }
+
     #[inline]
     fn summarise(&mut self) {
         self.upper = self.due[2..].iter().copied().fold(NEVER, u64::min);
+        self.horizon = self.horizon.min(self.upper);
         self.next = self.due[1].min(self.upper);
     }
 }

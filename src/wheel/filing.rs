@@ -10,13 +10,14 @@ use super::place::Place;
 
 impl<T> Wheel<T> {
     #[inline(always)]
-    pub(super) fn view(&self) -> View {
-        View { cursor: self.cursor, upper: self.chores.upper }
+    fn view(&self) -> View {
+        View { cursor: self.cursor, horizon: self.chores.horizon }
     }
 
     /// Files a timer whose deadline the caller has just set.
     #[inline(never)]
     pub(super) fn file_new(&mut self, index: u32, deadline: u64) {
+        self.chores.look_from(self.cursor);
         if self.slots.is_wasteful(self.entries.len()) {
             self.slots.collect_garbage(|index, place| self.entries[index].place = place);
         }

@@ -51,21 +51,19 @@ pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
 #[derive(Clone, Copy)]
 pub(super) struct View {
     pub(super) cursor: u64,
-    /// No slot above level 1 holds a timer that is due before this.
-    pub(super) upper: u64,
+    pub(super) horizon: u64,
 }
 
 impl View {
-    /// Level 1 takes whatever fits its ring, unless that could overtake an older timer further up. This spares a move
-    /// to timeouts of up to two minutes, at a 1 ms tick.
+    /// Level 1 takes more than its natural share, which spares a move to timeouts of up to two minutes at a 1 ms tick.
+    #[inline(always)]
+    pub(super) fn near_slot(self, deadline: u64) -> Option<usize> {
+        (deadline > self.cursor | (width(1) - 1) && deadline < self.horizon).then(|| slot(1, deadline))
+    }
+
     #[inline(always)]
     pub(super) fn slot_for(self, deadline: u64) -> usize {
-        let ahead = (deadline >> LEVEL_BITS).wrapping_sub(self.cursor >> LEVEL_BITS);
-        if (1..RING as u64).contains(&ahead) && deadline < self.upper {
-            slot(1, deadline)
-        } else {
-            natural_slot(self.cursor, deadline)
-        }
+        self.near_slot(deadline).unwrap_or_else(|| natural_slot(self.cursor, deadline))
     }
 }
 

@@ -29,6 +29,7 @@ use chores::Chores;
 #[cfg(feature = "std")]
 pub(crate) use embedding::Due;
 use entries::{Entries, Entry, MAX_TIMERS};
+use geometry::View;
 pub use key::Key;
 use key::Sequences;
 use lineup::{Lineup, Ticket};
@@ -120,9 +121,14 @@ impl<T> Wheel<T> {
     #[inline(always)]
     pub(crate) fn insert_with(&mut self, deadline: u64, value: impl FnOnce() -> T) -> Key {
         let sequence = self.sequences.take();
-        let slot = self.view().slot_for(deadline);
+        // Seen from the wheel's time, so that one test also rules out a deadline that has passed.
+        let near = View { cursor: self.now, horizon: self.chores.horizon }.near_slot(deadline);
         let (slab, index) = self.entries.claim();
-        let place = if deadline > self.now { self.slots.try_push(slot, index) } else { None };
+        let place = match near {
+            Some(slot) => self.slots.try_push(slot, index),
+            None if deadline > self.now => self.slots.try_push(geometry::natural_slot(self.cursor, deadline), index),
+            None => None,
+        };
         slab.insert(Entry { sequence, deadline, place: place.unwrap_or(Place::UNFILED), value: value() });
         if place.is_none() {
             self.file_new(index, deadline);
