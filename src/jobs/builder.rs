@@ -123,8 +123,8 @@ impl SchedulerBuilder {
         if let Some(twins) = handlers.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(Error::Invalid(format!("two handlers are named {:?}", twins[0].0)));
         }
-        // Even with every lane full there are threads for the poll, a round and the alarms.
-        let pool = Pool::new(Pace::ALL.len() * handlers.len() * settings.threads + 4);
+        // Even with every lane full there are threads for the poll, a round, its spare connection and the alarms.
+        let pool = Pool::new(Pace::ALL.len() * handlers.len() * settings.threads + 5);
         let timer = timer.map_or_else(|| Timer::builder().name("jobs").runner(pool).start(), Ok);
         Node::start(store, timer.map_err(Error::Timer)?, settings, handlers).map(Scheduler::owning)
     }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::lanes::{Lane, Lanes};
 use super::scan::Scans;
+use super::spare::Spare;
 use super::{Node, Note};
 use crate::TaskGuard;
 use crate::jobs::schedule::later;
@@ -26,6 +27,7 @@ pub(super) struct Holdings {
     pub(super) unwritten: VecDeque<Arc<str>>,
     /// Jobs whose rows may differ from the copies: a call changed them, or a commit was not answered.
     pub(super) doubtful: BTreeSet<Arc<str>>,
+    pub(super) spare: Spare,
     pub(super) scans: Scans,
     /// Absent once the node has stopped.
     pub(super) poll: Option<TaskGuard>,
@@ -62,6 +64,7 @@ impl Holdings {
             lanes: Lanes::new(handlers, threads),
             unwritten: VecDeque::new(),
             doubtful: BTreeSet::new(),
+            spare: Spare::new(),
             scans: Scans::default(),
             poll: None,
             failing: false,
@@ -69,8 +72,13 @@ impl Holdings {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        let steps = !self.unwritten.is_empty() || !self.doubtful.is_empty() || self.lanes.startable().next().is_some();
+        let steps = self.writable() > 0 || !self.doubtful.is_empty() || self.lanes.startable().next().is_some();
         self.poll.is_some() && (steps || self.scans.has_work())
+    }
+
+    /// How many of the `unwritten` can be written now.
+    pub(super) fn writable(&self) -> usize {
+        if self.spare.is_writing() { 0 } else { self.unwritten.len() }
     }
 
     pub(super) fn take_notes(&mut self, node: &Arc<Node>, notes: Vec<Note>) {
@@ -82,9 +90,11 @@ impl Holdings {
                     self.lanes.line(lane).free_threads += 1;
                     self.review(node, &id, now);
                 }
+                Note::Written(answer) => self.take_answer(node, answer),
                 Note::Scan => self.scans.wanted = true,
             }
         }
+        self.relieve_spare(node);
         if node.is_stopping() {
             self.ids().iter().for_each(|id| self.review(node, id, now));
         }

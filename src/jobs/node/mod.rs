@@ -5,11 +5,13 @@
 //!
 //! Everything is a task on the timer. Alarms, handlers that end and the poll leave a note in the `Inbox` and ask for
 //! a *round*. A round turns all the notes into one commit, and launches the runs that this started. Notes that arrive
-//! meanwhile make up the next, so batches grow with the load, and nothing waits for one to fill.
+//! meanwhile make up the next, so batches grow with the load, and nothing waits for one to fill. On PostgreSQL a
+//! busy round commits only the starts, and leaves the rest to the `spare` connection.
 
 mod holdings;
 mod lanes;
 mod scan;
+mod spare;
 mod step;
 
 use std::mem;
@@ -60,6 +62,7 @@ enum NextRound {
 enum Note {
     Alarm(Arc<str>),
     Ended(Arc<str>, Lane),
+    Written(spare::Answer),
     Scan,
 }
 
@@ -116,12 +119,16 @@ impl Node {
         if inbox.next_round == NextRound::WhenAsked {
             inbox.next_round = NextRound::OnTheTimer;
             drop(inbox);
-            let node = Arc::clone(self);
-            if let Err(cause) = self.timer.schedule(Duration::ZERO, move || node.work()) {
+            if !self.spawn(Node::work) {
                 self.inbox.lock().next_round = NextRound::AtThePoll;
-                self.timer_refused(cause);
             }
         }
+    }
+
+    /// Says whether the timer took the task.
+    fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Node>) + Send + 'static) -> bool {
+        let node = Arc::clone(self);
+        self.timer.schedule(Duration::ZERO, move || task(&node)).map_err(|cause| self.timer_refused(cause)).is_ok()
     }
 
     /// A node that cannot set an alarm must not keep its jobs from the others.

@@ -1,6 +1,7 @@
 //! Moving held jobs on: one commit ends runs, starts others and hands jobs back.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,8 +21,8 @@ const SET_ASIDE: Duration = Duration::from_secs(10);
 /// The jobs to write, in the order of their locks, and whether there is a thread for each.
 type Batch = BTreeMap<Arc<str>, bool>;
 
-struct Plan {
-    id: Arc<str>,
+pub(super) struct Plan {
+    pub(super) id: Arc<str>,
     job: Arc<Job>,
     revision: i64,
     owner: Option<NodeId>,
@@ -35,10 +36,14 @@ impl Node {
         let doubtful: Batch = holdings.doubtful.iter().take(MOST_WRITES).map(|id| (Arc::clone(id), false)).collect();
         self.commit(holdings, lease, doubtful, true)?;
 
-        let oldest = holdings.unwritten.drain(..holdings.unwritten.len().min(MOST_WRITES));
+        let oldest = holdings.unwritten.drain(..holdings.writable().min(MOST_WRITES));
         let is_unwritten =
             |id: &Arc<str>| holdings.jobs.get(id).is_some_and(|held| matches!(held.place, Place::Unwritten));
         let mut batch: Batch = oldest.filter(is_unwritten).map(|id| (id, false)).collect();
+        if holdings.spare.takes(self, batch.len()) {
+            let plans = self.plans(holdings, &mem::take(&mut batch), lease);
+            holdings.spare.write(self, plans);
+        }
         batch.extend(holdings.lanes.startable().map(|id| (Arc::clone(id), true)));
         self.commit(holdings, lease, batch, false)
     }
@@ -61,10 +66,8 @@ impl Node {
             if reload {
                 self.reload(holdings, tables, lease, &mut batch)?;
             }
-            let held = batch.iter().filter_map(|(id, &has_thread)| Some((id, holdings.jobs.get(id)?, has_thread)));
-            let plans: Vec<_> = held.map(|(id, held, has_thread)| self.plan(id, held, has_thread, lease)).collect();
-            let writes = plans.iter().map(|plan| Write::by_owner(&plan.job, plan.revision, plan.owner, &plan.change));
-            let made = tables.write(&writes.collect::<Vec<_>>(), self.settings.history_per_job)?;
+            let plans = self.plans(holdings, &batch, lease);
+            let made = self.write(tables, &plans)?;
             Ok(Some(plans.into_iter().zip(made)))
         });
         let committed = committed.inspect_err(|_| holdings.doubtful.extend(batch.keys().cloned()))?;
@@ -72,8 +75,19 @@ impl Node {
         if reload {
             batch.keys().for_each(|id| _ = holdings.doubtful.remove(id));
         }
+        self.settle(holdings, committed.into_iter().flatten());
+        Ok(())
+    }
+
+    pub(super) fn write(&self, tables: &mut Tables, plans: &[Plan]) -> Result<Vec<bool>, Error> {
+        let writes = plans.iter().map(|plan| Write::by_owner(&plan.job, plan.revision, plan.owner, &plan.change));
+        tables.write(&writes.collect::<Vec<_>>(), self.settings.history_per_job)
+    }
+
+    /// Takes the plans of a commit, each with whether it was made, and launches the runs that they started.
+    pub(super) fn settle(self: &Arc<Self>, holdings: &mut Holdings, committed: impl Iterator<Item = (Plan, bool)>) {
         let mut started = Vec::new();
-        for (plan, made) in committed.into_iter().flatten() {
+        for (plan, made) in committed {
             if made {
                 started.extend(self.apply(holdings, plan));
             } else {
@@ -82,7 +96,6 @@ impl Node {
         }
         started.sort_by_key(|(.., trigger)| trigger.scheduled_at());
         started.into_iter().for_each(|(id, lane, trigger)| self.launch(id, lane, trigger));
-        Ok(())
     }
 
     fn reload(
@@ -112,6 +125,11 @@ impl Node {
         Ok(())
     }
 
+    fn plans(&self, holdings: &Holdings, batch: &Batch, lease: NodeId) -> Vec<Plan> {
+        let held = batch.iter().filter_map(|(id, &has_thread)| Some((id, holdings.jobs.get(id)?, has_thread)));
+        held.map(|(id, held, has_thread)| self.plan(id, held, has_thread, lease)).collect()
+    }
+
     fn plan(&self, id: &Arc<str>, held: &Held, has_thread: bool, lease: NodeId) -> Plan {
         let (spec, now) = (&held.job.spec, self.now());
         let mut change = Change::new(held.state.clone(), now);
@@ -132,8 +150,9 @@ impl Node {
 
     /// Brings the copy up to a committed plan, and returns the run that it started.
     fn apply(self: &Arc<Self>, holdings: &mut Holdings, plan: Plan) -> Option<(Arc<str>, Lane, Trigger)> {
-        let Plan { id, job, owner, change: Change { state, now, .. }, .. } = plan;
-        let held = holdings.jobs.get_mut(&id)?;
+        let Plan { id, job, revision, owner, change: Change { state, now, .. } } = plan;
+        // The row may have been read again while the spare connection's answer was on its way.
+        let held = holdings.jobs.get_mut(&id).filter(|held| held.revision == revision)?;
         held.flight.take_if(|_| state.running_since().is_none());
         if owner.is_none() {
             holdings.forget(&id);
@@ -156,14 +175,11 @@ impl Node {
 
     fn launch(self: &Arc<Self>, id: Arc<str>, lane: Lane, trigger: Trigger) {
         self.inbox.lock().handlers_running += 1;
-        let (node, landing) = (Arc::clone(self), Landing { node: Arc::clone(self), id, lane });
-        let launched = self.timer.schedule(Duration::ZERO, move || {
+        let landing = Landing { node: Arc::clone(self), id, lane };
+        self.spawn(move |node| {
             trigger.run(&node.handlers[lane.handler].1);
             drop(landing);
         });
-        if let Err(cause) = launched {
-            self.timer_refused(cause);
-        }
     }
 }
 

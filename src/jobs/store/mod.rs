@@ -33,6 +33,8 @@ pub struct Store {
     calls: Shared,
     /// For the node, so that it need not wait for them, if the database allows two writers.
     node: Shared,
+    /// For a second commit of the node's at the same time. It connects when it is first used.
+    spare: Shared,
 }
 
 type Shared = Arc<Mutex<Box<dyn Connection>>>;
@@ -49,7 +51,7 @@ impl Store {
     /// If the file cannot be opened, is not a database or has a newer format. It is then left as it was.
     pub fn sqlite(path: impl AsRef<Path>) -> Result<Store, Error> {
         let connection = shared(sqlite::Sqlite::open(path.as_ref())?);
-        Ok(Store { calls: connection.clone(), node: connection })
+        Ok(Store { calls: connection.clone(), node: connection.clone(), spare: connection })
     }
 
     /// Connects to PostgreSQL 12 or later, at a URL such as `postgres://user:password@host/database`.
@@ -61,9 +63,9 @@ impl Store {
     /// If the URL is wrong, the server cannot be reached or refuses, or the tables have a newer format.
     #[cfg(feature = "postgres")]
     pub fn postgres(url: &str) -> Result<Store, Error> {
-        let [mut calls, node] = postgres::Postgres::pair(url)?;
+        let [mut calls, node, spare] = postgres::Postgres::several(url)?;
         Tables::on(&mut calls).install()?;
-        Ok(Store { calls: shared(calls), node: shared(node) })
+        Ok(Store { calls: shared(calls), node: shared(node), spare: shared(spare) })
     }
 
     pub(super) fn for_call<T>(&self, work: impl FnOnce(&mut Tables) -> Result<T, Error>) -> Result<T, Error> {
@@ -72,6 +74,14 @@ impl Store {
 
     pub(super) fn for_node<T>(&self, work: impl FnOnce(&mut Tables) -> Result<T, Error>) -> Result<T, Error> {
         Tables::on(&mut **self.node.lock()).atomically(work)
+    }
+
+    pub(super) fn has_spare(&self) -> bool {
+        !Arc::ptr_eq(&self.spare, &self.node)
+    }
+
+    pub(super) fn for_spare<T>(&self, work: impl FnOnce(&mut Tables) -> Result<T, Error>) -> Result<T, Error> {
+        Tables::on(&mut **self.spare.lock()).atomically(work)
     }
 }
 

@@ -101,13 +101,13 @@ struct Session {
 }
 
 impl Postgres {
-    pub(super) fn pair(url: &str) -> Result<[Postgres; 2], Error> {
+    pub(super) fn several<const N: usize>(url: &str) -> Result<[Postgres; N], Error> {
         let (config, tls) = tls::configure(url)?;
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("tickwheel-postgres").enable_all().build();
         let runtime = runtime.map_err(Error::database)?;
         let server = Arc::new(Server { config, tls, io: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok([(); 2].map(|()| Postgres { server: Arc::clone(&server), session: None }))
+        Ok([(); N].map(|()| Postgres { server: Arc::clone(&server), session: None }))
     }
 
     /// Any error ends the session, and with it the transaction.
