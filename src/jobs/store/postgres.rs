@@ -47,9 +47,14 @@ const SQL: Sql = Sql {
     claim: "UPDATE tickwheel_jobs j SET owner = i.owner, wake_at = NULL, revision = revision + 1
             FROM unnest($1::text[], $2::int8[]) i(id, owner) WHERE j.id = i.id
             RETURNING j.id, revision, j.owner, spec, payload, state",
-    insert: "INSERT INTO tickwheel_jobs (id, handler, spec, payload, state, wake_at)
-             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::int8[])
-             ON CONFLICT DO NOTHING RETURNING array_position($1::text[], id)::int8",
+    // `IS TRUE` makes it a hashed look-up. As a join it would be a nested loop.
+    insert: "WITH new AS (
+                 INSERT INTO tickwheel_jobs (id, handler, spec, payload, state, wake_at)
+                 SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::int8[])
+                 ON CONFLICT DO NOTHING RETURNING id
+             )
+             SELECT place FROM unnest($1::text[]) WITH ORDINALITY i(id, place)
+             WHERE (id IN (SELECT id FROM new)) IS TRUE",
     redefine: "UPDATE tickwheel_jobs j SET handler = i.handler, spec = i.spec, payload = i.payload
                FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[]) i(id, handler, spec, payload)
                WHERE j.id = i.id",
