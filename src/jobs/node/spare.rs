@@ -12,7 +12,7 @@ use super::{Node, Note};
 use crate::jobs::Error;
 
 /// Fewer writes than this cost less than a commit of their own.
-const WORTHWHILE: usize = 32;
+const WORTHWHILE: usize = 128;
 /// How long jobs wait for the spare connection before a round takes them over.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// How long it is left alone after a failure. The server may have no connection to give.
