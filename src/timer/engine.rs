@@ -101,7 +101,8 @@ impl Engine {
     pub(super) fn cancel(&self, id: TaskId) -> bool {
         let Some(shard) = self.shards.get(id.shard()) else { return false };
         let mut state = shard.lock();
-        let mut work = ManuallyDrop::new(state.remove(id.key()));
+        let mut work = ManuallyDrop::new(None);
+        state.remove_into(id.key(), &mut work);
         if work.is_none() {
             return false;
         }

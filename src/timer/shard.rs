@@ -110,12 +110,18 @@ impl Shard {
 impl State {
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Option<Work> {
-        let work = self.wheel.get_mut(key)?;
+        let mut work = ManuallyDrop::new(None);
+        self.remove_into(key, &mut work);
+        ManuallyDrop::into_inner(work)
+    }
+
+    /// Copies the work once. Handed back by value, it would be copied at each call on the way.
+    #[inline(always)]
+    pub(super) fn remove_into(&mut self, key: Key, removed: &mut ManuallyDrop<Option<Work>>) {
+        let Some(work) = self.wheel.get_mut(key) else { return };
         self.tasks -= usize::from(work.is_task());
         self.wall.forget(work);
-        // Taken here it is copied once. Handed back by `cancel` it would be copied at each call on the way.
-        let work = mem::take(&mut **work);
+        *removed = ManuallyDrop::new(Some(mem::take(&mut **work)));
         self.wheel.cancel_and_trim(key);
-        Some(work)
     }
 }
