@@ -18,7 +18,7 @@ impl<const WORDS: usize> Value for [u64; WORDS] {
     }
 }
 
-pub trait Contender {
+pub trait Contender: Sized {
     const NAME: &'static str;
     type Value: Value;
     type Handle;
@@ -28,6 +28,11 @@ pub trait Contender {
     fn cancel(&mut self, handle: Self::Handle) -> Option<Self::Value>;
     fn expire(&mut self, now: u64, fired: impl FnMut(Self::Value));
     fn next_wake(&mut self) -> Option<u64>;
+
+    /// Set up for deadlines that are months away.
+    fn far_reaching(capacity: usize, now: u64) -> Self {
+        Self::new(capacity, now)
+    }
 
     fn reset(&mut self, handle: Self::Handle, deadline: u64) -> Self::Handle {
         let value = self.cancel(handle).expect("it is live");
@@ -146,6 +151,12 @@ impl<V: Value> Contender for Nexus<V> {
 
     fn new(capacity: usize, _now: u64) -> Self {
         Self::with(|origin| nexus_timer::Wheel::unbounded(capacity + 1, origin))
+    }
+
+    /// Its default levels are faster for short timeouts, but reach only 4.7 hours.
+    fn far_reaching(capacity: usize, _now: u64) -> Self {
+        let levels = nexus_timer::WheelBuilder::new().clk_shift(4).num_levels(8);
+        Self::with(|origin| levels.unbounded(capacity + 1).build(origin).unwrap())
     }
 
     #[inline(always)]

@@ -16,11 +16,15 @@ pub struct Rig<C: Contender> {
 impl<C: Contender> Rig<C> {
     /// Empty, at a random uptime.
     pub fn new(population: usize, seed: u64) -> Self {
+        Self::made_by(C::new, population, seed)
+    }
+
+    pub fn made_by(make: fn(usize, u64) -> C, population: usize, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let now = random.u64(0..1 << 36);
         let handles = std::iter::repeat_with(|| None).take(population).collect();
         let mut rig =
-            Rig { timers: C::new(population, now), now, random, handles, fired: Vec::with_capacity(population) };
+            Rig { timers: make(population, now), now, random, handles, fired: Vec::with_capacity(population) };
         rig.advance(now);
         rig
     }

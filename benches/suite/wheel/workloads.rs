@@ -160,7 +160,7 @@ const CACHE_MIXES: [[(u64, usize); 6]; 2] = [
 pub fn ttl<C: Contender>(n: usize, seed: u64) -> f64 {
     let run = |mix: [(u64, usize); 6]| {
         let lifetimes: Vec<_> = mix.iter().flat_map(|&(seconds, share)| vec![seconds * 1000; share]).collect();
-        let mut rig = Rig::<C>::new(n, seed);
+        let mut rig = Rig::made_by(C::far_reaching, n, seed);
         for id in 0..n {
             // A timer is met in proportion to its lifetime, at any point in it.
             let mut left = rig.random.u64(0..lifetimes.iter().sum());
