@@ -26,8 +26,8 @@ pub fn measure(store: &str, jobs: u32) {
     let id = |number: u32| format!("job-{}", number * 7919 % jobs);
     let idle = || (0..jobs).map(|number| job(&format!("job-{number}"), 86_400 + u64::from(number)));
 
-    report("put_all, new, in all", 1, |_| scheduler.put_all(idle()).unwrap());
-    report("put_all, unchanged, in all", 1, |_| scheduler.put_all(idle()).unwrap());
+    report("put_all, new, in all", 1, |_| crate::put_all(&scheduler, idle()));
+    report("put_all, unchanged, in all", 1, |_| crate::put_all(&scheduler, idle()));
     report("jobs, in all", 1, |_| assert_eq!(scheduler.jobs().unwrap().len(), jobs as usize));
     report("scan that finds nothing", 201, |_| advance(251));
 

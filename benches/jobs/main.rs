@@ -21,6 +21,7 @@ mod rate;
 use std::time::{Duration, Instant};
 
 use database::Database;
+use tickwheel::jobs::{Job, Scheduler};
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -65,4 +66,12 @@ fn report(name: &str, tries: u32, mut work: impl FnMut(u32)) {
     let mut times: Vec<Duration> = (0..tries).map(time).collect();
     times.sort();
     println!("  {name:<48}{:>10.2?}", times[times.len() / 2]);
+}
+
+/// Puts any number of jobs, in calls of the largest size.
+fn put_all(scheduler: &Scheduler, jobs: impl Iterator<Item = Job>) {
+    let mut jobs = jobs.peekable();
+    while jobs.peek().is_some() {
+        scheduler.put_all(jobs.by_ref().take(Scheduler::MAX_PUT)).unwrap();
+    }
 }

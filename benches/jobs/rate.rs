@@ -69,7 +69,7 @@ fn run_nodes(database: &Database, load: &Arc<Load>, nodes: u32) {
     };
     let nodes: Vec<_> = (0..nodes).map(start).collect();
     let schedule = Schedule::Every(Cadence::FixedRate(load.period));
-    nodes[0].put_all(load.jobs().map(|(id, first)| Job::new(&id, "note", schedule.clone()).start_at(first))).unwrap();
+    crate::put_all(&nodes[0], load.jobs().map(|(id, first)| Job::new(&id, "note", schedule.clone()).start_at(first)));
     while !load.is_over() {
         thread::sleep(Duration::from_millis(100));
     }

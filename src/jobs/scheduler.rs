@@ -15,6 +15,7 @@ use super::{Error, Job, JobStatus, Record, Schedule, SchedulerBuilder, Store};
 
 /// The most jobs in one statement.
 const CHUNK: usize = 500;
+const MAX_PUT_BYTES: usize = 64 << 20;
 
 /// Runs the jobs in a [`Store`], alone or as one of several nodes. Clones share one node.
 ///
@@ -38,6 +39,10 @@ impl Drop for Owner {
 }
 
 impl Scheduler {
+    /// The most jobs that one [`put_all`](Self::put_all) takes. Its transaction can hold up a node, and a longer one
+    /// could make runs misfire or cost that node its lease.
+    pub const MAX_PUT: usize = 50_000;
+
     /// Handlers and settings for a scheduler on `store`.
     pub fn builder(store: Store) -> SchedulerBuilder {
         SchedulerBuilder::new(store)
@@ -69,9 +74,16 @@ impl Scheduler {
     ///
     /// # Errors
     ///
-    /// As `put`.
+    /// As `put`, or if there are more than [`MAX_PUT`](Self::MAX_PUT) jobs or 64 MiB of payloads.
     pub fn put_all(&self, jobs: impl IntoIterator<Item = Job>) -> Result<(), Error> {
-        let mut jobs = jobs.into_iter().map(Job::checked).collect::<Result<Vec<_>, _>>()?;
+        let mut bytes = 0;
+        let check = |(job, count): (Job, usize)| {
+            let job = job.checked()?;
+            bytes += job.payload.len();
+            Error::check("the number of jobs in one put_all", count, 0..=Self::MAX_PUT)?;
+            Error::check("the payload bytes in one put_all", bytes, 0..=MAX_PUT_BYTES).map(|()| job)
+        };
+        let mut jobs = jobs.into_iter().zip(1..).map(check).collect::<Result<Vec<_>, _>>()?;
         jobs.reverse();
         jobs.sort_by(|a, b| a.id.cmp(&b.id));
         jobs.dedup_by(|a, b| a.id == b.id);

@@ -16,6 +16,7 @@ use super::node::Node;
 use super::rules::Ending;
 use super::state::Current;
 use super::{Job, Outcome, Scheduler};
+use crate::TaskId;
 
 const MAX_MESSAGE_LEN: usize = 1024;
 
@@ -45,6 +46,8 @@ pub(super) struct Flight {
     cancelled: AtomicBool,
     /// The handler has been told to give up, so its return says nothing of whether the work was done.
     noticed: AtomicBool,
+    /// The timer's task that calls the handler, unless the timer refused it.
+    pub(super) task: OnceLock<Option<TaskId>>,
     pub(super) ending: OnceLock<Ending>,
 }
 

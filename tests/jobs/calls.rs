@@ -198,6 +198,11 @@ on_both_stores!(
             let error = node.put_all((0..600).map(|n| every(&n.to_string(), "quick", 1)).chain([job])).unwrap_err();
             assert!(matches!(&error, Error::Invalid(message) if message.contains(reason)), "{error}");
         }
+        for (payload, reason) in [(0, "jobs in one put_all is 50001"), (65_536, "bytes in one put_all")] {
+            let endless = (0..).map(|n: u64| every(&n.to_string(), "quick", 1).payload(vec![0; payload]));
+            let error = node.put_all(endless).unwrap_err();
+            assert!(error.to_string().contains(reason), "{error}");
+        }
         assert_eq!(node.jobs().unwrap(), []);
     }
 

@@ -37,4 +37,6 @@ mod processes;
 mod schedules;
 #[cfg(feature = "postgres")]
 mod server;
+#[cfg(feature = "postgres")]
+mod spare;
 mod world;

@@ -155,6 +155,22 @@ on_both_stores!(
         assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NULL"), 1);
     }
 
+    fn shutdown_needs_no_further_turn_of_a_manual_timer(world: &World) {
+        for turns in 0..6 {
+            let (timer, mut driver) = Timer::builder().clock(world.clock.clone()).manual().unwrap();
+            let node =
+                Scheduler::builder(world.database.store()).timer(timer).handler("quick", |_| Ok(())).start().unwrap();
+            node.put(once(&turns.to_string(), "quick", 0)).unwrap();
+            (0..turns).for_each(|_| _ = driver.turn());
+            node.shutdown().unwrap();
+        }
+        let node = world.node();
+        world.settle();
+        for id in 0..6 {
+            assert_eq!(node.story(&id.to_string()).iter().filter(|record| *record == "0 succeeded").count(), 1);
+        }
+    }
+
     fn a_handler_may_make_any_call_and_shut_its_scheduler_down(world: &World) {
         let handler = |trigger: &Trigger| {
             let scheduler = trigger.scheduler();

@@ -34,6 +34,7 @@ fn a_bad_url_is_refused_with_the_reason_and_never_the_password() {
         ("mysql://user:hunter2@localhost/jobs", "must start with postgres://"),
         ("postgres://user:a@b?hunter2=c@localhost/jobs", "%40"),
         ("postgres://user:hunter2/jobs", "port"),
+        ("postgres://localhost/jobs?password=a&hunter2=b", "%26"),
         ("postgres://user:hunter2@localhost/jobs?colour=red", "colour"),
         ("postgres://user:hunter2@localhost/jobs?sslmode=sometimes", "verify-full"),
         ("postgres://user:hunter2@localhost/jobs?sslmode=verify-ca&sslrootcert=/missing.pem", "/missing.pem"),
@@ -133,6 +134,22 @@ fn a_put_that_waits_for_a_lock_schedules_nothing_in_the_time_that_it_waited() {
         other.batch_execute("COMMIT").unwrap();
     });
     assert_eq!(client.next("job"), Some(3660.0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_error_message_that_the_database_cannot_encode_is_kept_and_stalls_nothing() {
+    let mut database = Database::postgres();
+    let name = format!("latin_{}", fastrand::u64(..));
+    database.sql(&format!("CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0"));
+    let server = env::var("TICKWHEEL_POSTGRES_URL").unwrap();
+    let address = std::mem::replace(&mut database.address, format!("{}/{name}", server.rsplit_once('/').unwrap().0));
+    let mut world = World::new(database);
+    let node = world.node_with(&["quick"], |builder| builder.handler("bad", |_| Err("任务 → 🙂".into())));
+    node.put_all([once("bad", "bad", 1), once("good", "quick", 2)]).unwrap();
+    world.run_to(3);
+    world.database.address = address;
+    assert_eq!([node.story("bad"), node.story("good")], [["1 failed: 任务 → 🙂"], ["2 succeeded"]]);
 }
 
 /// Relays to the `server`. While `lossy` is set, one commit in four is made, but the connection drops before its answer.

@@ -26,7 +26,7 @@ use lanes::Lane;
 use super::builder::{Handler, Settings};
 use super::{Error, Store};
 use crate::sync::{Condvar, Mutex};
-use crate::{Cadence, Rejected, Timer};
+use crate::{Cadence, Rejected, TaskId, Timer};
 
 pub(super) struct Node {
     pub(super) store: Store,
@@ -119,16 +119,16 @@ impl Node {
         if inbox.next_round == NextRound::WhenAsked {
             inbox.next_round = NextRound::OnTheTimer;
             drop(inbox);
-            if !self.spawn(Node::work) {
+            if self.spawn(Node::work).is_none() {
                 self.inbox.lock().next_round = NextRound::AtThePoll;
             }
         }
     }
 
-    /// Says whether the timer took the task.
-    fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Node>) + Send + 'static) -> bool {
+    /// `None` if the timer refused the task.
+    fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Node>) + Send + 'static) -> Option<TaskId> {
         let node = Arc::clone(self);
-        self.timer.schedule(Duration::ZERO, move || task(&node)).map_err(|cause| self.timer_refused(cause)).is_ok()
+        self.timer.schedule(Duration::ZERO, move || task(&node)).map_err(|cause| self.timer_refused(cause)).ok()
     }
 
     /// A node that cannot set an alarm must not keep its jobs from the others.
@@ -186,6 +186,12 @@ impl Node {
             Ok(())
         };
         self.stopping.store(true, Relaxed);
+        // A handler that is still on the timer would wait for a turn that a manual driver may never give.
+        for flight in self.holdings.lock().jobs.values().filter_map(|held| held.flight.as_ref()) {
+            if let Some(&Some(task)) = flight.task.get() {
+                self.timer.cancel(task);
+            }
+        }
         let first = hand_back();
         let mut inbox = self.inbox.lock();
         if !wait_for_handlers || (first.is_err() && inbox.handlers_running == 0) {

@@ -176,10 +176,11 @@ impl Node {
     fn launch(self: &Arc<Self>, id: Arc<str>, lane: Lane, trigger: Trigger) {
         self.inbox.lock().handlers_running += 1;
         let landing = Landing { node: Arc::clone(self), id, lane };
-        self.spawn(move |node| {
+        let flight = trigger.flight();
+        _ = flight.task.set(self.spawn(move |node| {
             trigger.run(&node.handlers[lane.handler].1);
             drop(landing);
-        });
+        }));
     }
 }
 

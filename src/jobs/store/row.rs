@@ -104,8 +104,14 @@ impl<'a> Write<'a> {
     }
 }
 
+/// In ASCII, because a database whose encoding lacked one character of a handler's error would refuse the whole commit.
 pub(super) fn encode(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("only a zone can fail to encode, and `Job::checked` refuses those")
+    let json = serde_json::to_string(value).expect("only a zone can fail to encode, and `Job::checked` refuses those");
+    if json.is_ascii() {
+        return json;
+    }
+    let escape = |unit: u16| if unit < 0x80 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+    json.encode_utf16().map(escape).collect()
 }
 
 pub(super) fn decode<T: DeserializeOwned>(id: &str, json: &str) -> Result<T, Error> {

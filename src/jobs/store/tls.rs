@@ -38,9 +38,13 @@ pub(super) fn configure(url: &str) -> Result<(Config, MakeRustlsConnect), Error>
             _ => others.push(option),
         }
     }
-    let mut config: Config = format!("{base}?{}", others.join("&"))
-        .parse()
-        .map_err(|error| invalid(&format!("is wrong: {}", std::error::Error::source(&error).unwrap_or(&error))))?;
+    let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|error| {
+        if others.iter().rev().skip(1).any(|option| option.starts_with("password=")) {
+            // The driver would name the option, which may be the rest of the password.
+            return invalid("is wrong; check its options, and write any `&` in the password as %26");
+        }
+        invalid(&format!("is wrong: {}", std::error::Error::source(&error).unwrap_or(&error)))
+    })?;
 
     let root_file = root_file.as_deref();
     let mode = mode.as_deref().unwrap_or(if root_file == Some("system") { "verify-full" } else { "prefer" });
