@@ -50,6 +50,25 @@ fn one_jump_yields_every_level_in_order() {
 }
 
 #[test]
+fn a_timer_postponed_to_the_first_tick_of_the_next_slot_waits_for_it() {
+    let mut wheel = Wheel::new();
+    let keys: Vec<_> = (300..400).rev().map(|deadline| wheel.insert(deadline, deadline)).collect();
+    wheel.reset(keys[0], 512);
+    assert_eq!(fired(&mut wheel, 511), Vec::from_iter(300..399));
+    assert_eq!(fired(&mut wheel, 512), [399]);
+}
+
+#[test]
+fn equal_deadlines_on_the_last_tick_of_a_slot_keep_their_order() {
+    let (start, deadline) = (1 << 20, (1 << 20) + 511);
+    let mut wheel = Wheel::new();
+    wheel.insert(deadline, "older");
+    assert!(fired(&mut wheel, start).is_empty());
+    wheel.insert(deadline, "younger");
+    assert_eq!(fired(&mut wheel, deadline), ["older", "younger"]);
+}
+
+#[test]
 fn a_past_deadline_comes_out_on_the_next_call() {
     for ago in [1, 3, 256] {
         let mut wheel = wheel_at(1000);

@@ -95,8 +95,8 @@ impl<T> DelayQueue<T> {
     }
 
     fn bound_to(timer: Binding) -> Self {
-        let (mut wheel, alarm) = (Wheel::new(), Sleep::new(timer, |_| NEVER));
-        wheel.set_now(alarm.clock().tick_now());
+        let alarm = Sleep::new(timer, |_| NEVER);
+        let wheel = Wheel::starting_at(alarm.clock().tick_now());
         DelayQueue { wheel, alarm, waiting: None, shortlist: Mutex::default() }
     }
 

@@ -32,7 +32,7 @@ impl<T> Wheel<T> {
         chunks
     }
 
-    /// Lining a slot up would put its timers ahead of any on a lower level or in the heap, which are older.
+    /// Lining a slot up would put its timers ahead of any on a lower level or in the heap, which may be older.
     fn can_line_up(&self, level: usize, slot: usize) -> bool {
         (1..=lineup::most_chunks(level)).contains(&self.slots.chunks(slot))
             && self.slots.occupancy.is_empty_below(level)

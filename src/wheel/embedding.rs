@@ -27,6 +27,11 @@ impl<T> Wheel<T> {
         Wheel { entries: Entries::new(UNPAGED, kept), ..Wheel::new() }
     }
 
+    /// An empty wheel at time `now`. With its cursor left at 0, it would file every timer in one high slot.
+    pub(crate) fn starting_at(now: u64) -> Self {
+        Wheel { cursor: now, now, ..Wheel::new() }
+    }
+
     /// Moves the wheel's time without taking any timer.
     pub(crate) fn set_now(&mut self, now: u64) {
         self.now = self.now.max(now);
@@ -63,7 +68,8 @@ impl<T> Wheel<T> {
         if self.len() <= FEW { deadline } else { deadline.min(self.chores.next) }
     }
 
-    /// The tick of the timer that will come out first. It costs a look through the first slot of each level.
+    /// The tick of the timer that will come out first. It looks through every slot that starts before then: the first
+    /// of each level, and more if their timers were postponed or cancelled.
     pub(crate) fn earliest(&self) -> Option<u64> {
         let mut best = self.overflow.nodes.first().map(|node| node.at);
         for ticket in self.lineup.iter(&self.entries) {
@@ -94,9 +100,8 @@ impl<T> Wheel<T> {
             starts.flat_map(move |start| self.slots.iter(geometry::slot(level, start))).map(|(_, index)| index)
         });
         let in_line = self.lineup.iter(&self.entries).take_while(move |ticket| ticket.tick <= last);
-        let in_heap = self.overflow.nodes.iter().take_while(move |_| self.overflow.first_at <= last);
         let timer = |index| (self.entries[index].deadline, Key { sequence: self.entries[index].sequence, index });
-        let elsewhere = in_line.map(|ticket| ticket.index).chain(in_heap.map(|node| node.index));
+        let elsewhere = in_line.map(|ticket| ticket.index).chain(self.overflow.due_by(last));
         in_slots.chain(elsewhere).map(timer).filter(move |&(deadline, _)| deadline <= last)
     }
 

@@ -1,7 +1,8 @@
 //! Putting an entry where its deadline belongs, and taking it out again.
 //!
 //! Equal deadlines keep their order because, of two timers with one deadline, the older is always nearer the way out:
-//! in the lineup, on a lower level, or earlier in the same slot.
+//! in the lineup, on a lower level, or earlier in the same slot. The heap comes after the lineup and before the slots,
+//! except that a timer which was set overdue comes last.
 
 use super::Wheel;
 use super::chores;
@@ -25,8 +26,8 @@ impl<T> Wheel<T> {
             let tick = deadline.max(self.now);
             self.file(index, |view, _| by_deadline(view, tick));
         } else {
-            // It sorts as the wheel's time, which the cursor has yet to reach. A cascade would forget that time,
-            // since it sees only the deadline; the heap remembers it.
+            // It sorts as the wheel's time. A cascade would forget that time, since it sees only the deadline, and
+            // level 0 would put it ahead of those that were set overdue before it and wait in the heap.
             self.overflow.push(self.now, true, index, &mut self.entries);
         }
     }

@@ -56,6 +56,7 @@ pub(super) struct View {
 
 impl View {
     /// Level 1 takes more than its natural share, which spares a move to timeouts of up to two minutes at a 1 ms tick.
+    /// That share ends at the first slot with a timer further up, since level 1 would overtake it.
     #[inline(always)]
     pub(super) fn near_slot(self, deadline: u64) -> Option<usize> {
         (deadline > self.cursor | (width(1) - 1) && deadline < self.horizon).then(|| slot(1, deadline))

@@ -40,7 +40,7 @@ use slots::{CHUNK, Slots};
 /// A set of values, each with a deadline, that gives them back as their deadlines pass.
 ///
 /// Time is a `u64` count of ticks in whatever unit you choose, and moves only when you pass a later `now`. Insert,
-/// cancel and reset are O(1) amortised for deadlines within 2^40 ticks, and O(log n) beyond.
+/// cancel and reset are O(1) amortised for deadlines within 2^40 ticks, and O(log n) for those beyond or already past.
 ///
 /// ```
 /// use tickwheel::Wheel;
@@ -82,6 +82,9 @@ pub struct Expired<T> {
 
 impl<T> Wheel<T> {
     /// An empty wheel at time 0. It allocates nothing until the first insert.
+    ///
+    /// If your time starts far from 0, pass it to [`pop_expired`](Self::pop_expired) before you insert. Otherwise the
+    /// first call that moves the time has to move every timer too.
     pub fn new() -> Self {
         Wheel {
             entries: Entries::new(MAX_TIMERS, 0),

@@ -52,6 +52,18 @@ impl Overflow {
         }
     }
 
+    /// The entries that fire by `tick`, in no order. It skips each later subtree, which may be all but a few nodes.
+    #[cfg(feature = "std")]
+    pub(super) fn due_by(&self, tick: u64) -> impl Iterator<Item = u32> {
+        let is_due = move |&position: &usize| self.nodes.get(position).is_some_and(|node| node.at <= tick);
+        let mut pending = Vec::from_iter(Some(0).filter(is_due));
+        core::iter::from_fn(move || {
+            let position = pending.pop()?;
+            pending.extend([2 * position + 1, 2 * position + 2].into_iter().filter(is_due));
+            Some(self.nodes[position].index)
+        })
+    }
+
     /// Moves the `hole` up or down to where `node` belongs, and fills it.
     fn settle<T>(&mut self, mut hole: usize, node: Node, entries: &mut Entries<T>) {
         while let Some(next) = self.misplaced_neighbour(hole, &node) {

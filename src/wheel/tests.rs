@@ -28,6 +28,7 @@ impl<T> Wheel<T> {
                 } else {
                     assert!(distance > 0, "the cursor is inside a slot that it did not empty");
                     assert!(self.chores.next <= self.chores.due[level] && self.chores.due[level] <= start);
+                    assert!(level == 1 || self.chores.horizon <= start, "level 1 could overtake this slot");
                     let crowded = self.slots.chunks(slot) > chores::AT_ONCE;
                     assert!(!crowded || self.chores.due[level] < start, "a crowded slot would move in one step");
                 }
@@ -57,11 +58,17 @@ impl<T> Wheel<T> {
 enum Op {
     Insert { offset: i128, copies: usize, stride: u64 },
     InsertAndCancel { offset: i128 },
+    InsertBeside { rank: usize, copies: usize, stride: u64 },
+    CancelNearest { rank: usize, count: usize },
+    ShiftNearest { rank: usize, count: usize, by: i128 },
     Cancel { pick: usize, count: usize },
     Reset { pick: usize, offset: i128 },
     Expire { jump: i128, at_most: usize },
     ExpireAtNextWake,
+    ExpireBefore { rank: usize, gap: u64, at_most: usize },
+    Collect { jump: i128, lag: u64, steps: usize },
     Shrink,
+    Clear,
     KeepOneIn(u64),
 }
 
@@ -96,21 +103,55 @@ impl Pair {
         self.model.remove(&(self.sorts_as.remove(&id)?, id))
     }
 
-    fn expire(&mut self, now: u64, at_most: usize) -> usize {
+    /// The ticks and ids of the timers in firing order, from `rank` on. Random picks seldom meet the lineup.
+    fn by_rank(&self, rank: usize) -> impl Iterator<Item = (u64, u64)> {
+        self.model.keys().copied().skip(rank % self.model.len().max(1))
+    }
+
+    fn check_fired(&mut self, timer: &Expired<u64>, limit: u64) {
+        let tick = self.sorts_as[&timer.value];
+        let expected = self.forget(timer.value).expect("it fires once");
+        assert_eq!((timer.key, timer.deadline), (expected.key, expected.deadline));
+        assert!(tick <= limit, "early");
+        for (&(earlier, _), overtaken) in self.model.range(..(tick, timer.value)) {
+            assert!(earlier == tick && (overtaken.was_reset || expected.was_reset), "out of order");
+            if expected.was_reset {
+                break;
+            }
+        }
+    }
+
+    /// As the driver takes timers: up to a limit behind the wheel's time, and stopping after any step.
+    #[cfg(feature = "std")]
+    fn collect(&mut self, now: u64, lag: u64, steps: usize) {
         self.now = self.now.max(now);
-        let fired: Vec<_> = self.wheel.expire(now).take(at_most).collect();
-        for timer in &fired {
-            let tick = self.sorts_as[&timer.value];
-            let expected = self.forget(timer.value).expect("it fires once");
-            assert_eq!((timer.key, timer.deadline), (expected.key, expected.deadline));
-            assert!(tick <= self.now, "early");
-            for (&(earlier, _), overtaken) in self.model.range(..(tick, timer.value)) {
-                assert!(earlier == tick && (overtaken.was_reset || expected.was_reset), "out of order");
-                if expected.was_reset {
-                    break;
+        self.wheel.set_now(now);
+        let limit = self.now.saturating_sub(lag);
+        for _ in 0..steps {
+            match self.wheel.next_due(limit) {
+                Due::Timer(key) => {
+                    let deadline = self.wheel.due_entry(key).0;
+                    let value = self.wheel.cancel_and_trim(key).expect("it is still in the wheel");
+                    self.check_fired(&Expired { key, deadline, value }, limit);
+                }
+                Due::Busy(work) => assert!(work <= 1 + (LEVELS - 1) * chores::AT_ONCE as usize * CHUNK),
+                Due::Nothing => {
+                    assert!(self.by_rank(0).next().is_none_or(|(tick, _)| tick > limit), "a due timer was left");
+                    return assert!(self.wheel.next_work() > limit || limit == u64::MAX, "the driver would spin");
                 }
             }
         }
+    }
+
+    #[cfg(not(feature = "std"))]
+    fn collect(&mut self, now: u64, lag: u64, steps: usize) {
+        self.expire(now.saturating_sub(lag), steps);
+    }
+
+    fn expire(&mut self, now: u64, at_most: usize) -> usize {
+        self.now = self.now.max(now);
+        let fired: Vec<_> = self.wheel.expire(now).take(at_most).collect();
+        fired.iter().for_each(|timer| self.check_fired(timer, self.now));
         let still_due = self.model.first_key_value().is_some_and(|(&(tick, _), _)| tick <= self.now);
         assert!(fired.len() == at_most || !still_due, "a due timer was left");
         fired.len()
@@ -129,6 +170,20 @@ impl Pair {
             Op::InsertAndCancel { offset } => {
                 let key = self.wheel.insert(self.at(offset), u64::MAX);
                 assert_eq!(self.wheel.cancel(key), Some(u64::MAX));
+            }
+            Op::InsertBeside { rank, copies, stride } => {
+                let tick = self.by_rank(rank).next().map_or(self.now, |(tick, _)| tick);
+                self.apply(Op::Insert { offset: i128::from(tick) - i128::from(self.now), copies, stride });
+            }
+            Op::CancelNearest { rank, count } => {
+                for (_, id) in self.by_rank(rank).take(count).collect::<Vec<_>>() {
+                    assert_eq!(self.wheel.cancel(self.keys[id as usize]), self.forget(id).map(|_| id));
+                }
+            }
+            Op::ShiftNearest { rank, count, by } => {
+                for (tick, id) in self.by_rank(rank).take(count).collect::<Vec<_>>() {
+                    self.apply(Op::Reset { pick: id as usize, offset: i128::from(tick) - i128::from(self.now) + by });
+                }
             }
             Op::Cancel { pick, count } if !self.keys.is_empty() => {
                 for id in (pick % self.keys.len()..self.keys.len()).filter(|id| id % 11 != 0).take(count) {
@@ -150,7 +205,17 @@ impl Pair {
                     assert!(self.expire(wake, usize::MAX) > 0 || self.wheel.next_wake() > Some(wake), "no progress");
                 }
             }
+            Op::ExpireBefore { rank, gap, at_most } => {
+                let tick = self.by_rank(rank).next().map_or(0, |(tick, _)| tick);
+                self.expire(tick.saturating_sub(gap), at_most);
+            }
+            Op::Collect { jump, lag, steps } => self.collect(self.at(jump), lag, steps),
             Op::Shrink => self.wheel.shrink_to_fit(),
+            Op::Clear => {
+                self.wheel.clear();
+                self.model.clear();
+                self.sorts_as.clear();
+            }
             Op::KeepOneIn(n) => {
                 self.wheel.retain(|_, _, id| id.is_multiple_of(n));
                 (0..self.keys.len() as u64).filter(|id| id % n != 0).for_each(|id| _ = self.forget(id));
@@ -165,7 +230,21 @@ impl Pair {
         assert_eq!(self.wheel.next_wake().is_some(), first.is_some());
         assert!(self.wheel.next_wake() <= first.map(|tick| tick.max(self.now)));
         #[cfg(feature = "std")]
+        self.compare_look_ahead(first);
+    }
+
+    #[cfg(feature = "std")]
+    fn compare_look_ahead(&self, first: Option<u64>) {
         assert_eq!(self.wheel.earliest(), first);
+        assert!(self.wheel.next_work() <= first.unwrap_or(u64::MAX));
+        let mut nearest: Vec<_> = self.wheel.nearest().collect();
+        assert_eq!(nearest.is_empty(), first.is_none());
+        let last = nearest.iter().map(|&(deadline, _)| deadline).max();
+        let timers = self.model.values().map(|timer| (timer.deadline, timer.key));
+        let mut expected: Vec<_> = timers.filter(|&(deadline, _)| Some(deadline) <= last).collect();
+        nearest.sort_unstable_by_key(|(_, key)| key.index);
+        expected.sort_unstable_by_key(|(_, key)| key.index);
+        assert_eq!(nearest, expected);
     }
 }
 
@@ -190,6 +269,22 @@ fn op() -> impl Strategy<Value = Op> {
         4 => (offset(), at_most).prop_map(|(jump, at_most)| Op::Expire { jump, at_most }),
         6 => Just(Op::ExpireAtNextWake),
         1 => prop_oneof![Just(Op::Shrink), (1..9_u64).prop_map(Op::KeepOneIn)],
+    ]
+}
+
+/// Aims at the timers that the wheel has, so that equal deadlines meet across levels, the lineup and the heap.
+fn aimed_op() -> impl Strategy<Value = Op> {
+    let few = || prop_oneof![4 => 1..4_usize, 2 => 1..70_usize, 1 => 1..1300_usize];
+    let rank = || prop_oneof![0..3_usize, any::<usize>()];
+    let gap = || prop_oneof![0..3_u64, offset().prop_map(|offset| offset.unsigned_abs() as u64)];
+    prop_oneof![
+        8 => op(),
+        6 => (rank(), few(), gap()).prop_map(|(rank, copies, gap)| Op::InsertBeside { rank, copies, stride: gap / 8 }),
+        2 => (rank(), few()).prop_map(|(rank, count)| Op::CancelNearest { rank, count }),
+        3 => (rank(), few(), offset()).prop_map(|(rank, count, by)| Op::ShiftNearest { rank, count, by }),
+        4 => (0..3_usize, gap(), few()).prop_map(|(rank, gap, at_most)| Op::ExpireBefore { rank, gap, at_most }),
+        2 => (offset(), gap(), few()).prop_map(|(jump, lag, steps)| Op::Collect { jump, lag, steps }),
+        1 => prop_oneof![3 => Just(Op::Shrink), 1 => Just(Op::Clear)],
     ]
 }
 
@@ -220,6 +315,24 @@ proptest! {
         }
         pair.expire(u64::MAX, usize::MAX);
         pair.compare();
+    }
+
+    #[test]
+    fn timers_that_crowd_around_the_same_deadlines_keep_their_order(
+        uptime in uptime(),
+        paged in any::<bool>(),
+        ops in prop::collection::vec(aimed_op(), 1..150),
+    ) {
+        let mut pair = Pair::default();
+        if paged {
+            pair.wheel.entries = Entries::new(10, 0);
+        }
+        pair.expire(uptime, usize::MAX);
+        for op in ops {
+            pair.apply(op);
+            pair.compare();
+        }
+        pair.expire(u64::MAX, usize::MAX);
     }
 
     /// Timers keep arriving for the same few deadlines while those are moved down ahead of time, level by level.
