@@ -16,6 +16,8 @@ use suite::Case;
 /// A case gets rounds until it has had this many or has taken this long.
 const ROUNDS: u64 = 9;
 const TIME_FOR_A_CASE: Duration = Duration::from_secs(3);
+/// Three rounds let the median drop a noisy one, so a slow case gets that many if a round is shorter than this.
+const LONGEST_REPEATED_ROUND: Duration = Duration::from_secs(20);
 
 /// The median figure of each contender in one case. Ours comes first.
 struct Outcome {
@@ -38,7 +40,11 @@ impl Outcome {
 fn measure(case: Case) -> Outcome {
     let mut samples = vec![Vec::new(); case.contenders.len()];
     let start = Instant::now();
-    for seed in (0..ROUNDS).take_while(|_| start.elapsed() < TIME_FOR_A_CASE) {
+    let has_time = |&done: &u64| match done {
+        1 | 2 => start.elapsed() < LONGEST_REPEATED_ROUND * done as u32,
+        _ => start.elapsed() < TIME_FOR_A_CASE,
+    };
+    for seed in (0..ROUNDS).take_while(has_time) {
         for ((_, run), samples) in case.contenders.iter().zip(&mut samples) {
             suite::let_threads_settle();
             samples.push(run(seed));

@@ -15,6 +15,13 @@ impl<T> Wheel<T> {
         View { cursor: self.cursor, horizon: self.chores.horizon }
     }
 
+    /// Out of line, so that postponing is small enough to be inlined.
+    #[inline(never)]
+    pub(super) fn move_from(&mut self, place: Place, index: u32, deadline: u64) {
+        self.unfile(place);
+        self.file_new(index, deadline);
+    }
+
     /// Files a timer whose deadline the caller has just set.
     #[inline(never)]
     pub(super) fn file_new(&mut self, index: u32, deadline: u64) {

@@ -151,7 +151,7 @@ impl<T> Wheel<T> {
     }
 
     /// Gives a timer a new deadline, earlier or later. The key stays valid. False if the key is spent.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, key: Key, deadline: u64) -> bool {
         let Some(entry) = self.entries.get_mut(key) else { return false };
         let place = entry.place;
@@ -159,8 +159,7 @@ impl<T> Wheel<T> {
         let stays = deadline >= entry.deadline && deadline > self.now && !place.is_in_heap();
         entry.deadline = deadline;
         if !stays {
-            self.unfile(place);
-            self.file_new(key.index, deadline);
+            self.move_from(place, key.index, deadline);
         }
         true
     }
