@@ -49,9 +49,14 @@ pub fn let_threads_settle() {
         let start = ProcessTime::now();
         thread::sleep(MOMENT);
         if start.elapsed() < MOMENT / 10 {
-            return;
+            return tidy_the_allocator();
         }
     }
+}
+
+/// glibc merges freed small blocks at the next large request, which would bill one contender for another's garbage.
+fn tidy_the_allocator() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
 }
 
 pub const OURS: &str = "tickwheel";

@@ -8,6 +8,7 @@ use std::time::Instant;
 pub fn across_threads(threads: usize, ops: usize, work: impl Fn(usize) + Sync) -> f64 {
     let ready = Barrier::new(threads);
     let timed = || {
+        super::tidy_the_allocator();
         ready.wait();
         let start = Instant::now();
         work(ops / threads);
