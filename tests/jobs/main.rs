@@ -34,6 +34,8 @@ mod nodes;
 mod overlap;
 #[cfg(unix)]
 mod processes;
+#[cfg(feature = "postgres")]
+mod relay;
 mod schedules;
 #[cfg(feature = "postgres")]
 mod server;

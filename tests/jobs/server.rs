@@ -1,7 +1,7 @@
 //! Reaching PostgreSQL: URLs, TLS, passwords and servers that misbehave.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, thread};
@@ -11,6 +11,7 @@ use tickwheel::jiff::tz::TimeZone;
 
 use crate::database::Database;
 use crate::ledger::balance;
+use crate::relay::{intercept, relay};
 use crate::world::*;
 
 fn refusal(url: &str) -> String {
@@ -152,39 +153,23 @@ fn an_error_message_that_the_database_cannot_encode_is_kept_and_stalls_nothing()
     assert_eq!([node.story("bad"), node.story("good")], [["1 failed: 任务 → 🙂"], ["2 succeeded"]]);
 }
 
-/// Relays to the `server`. While `lossy` is set, one commit in four is made, but the connection drops before its answer.
-fn lossy_proxy(server: String, lossy: Arc<AtomicBool>) -> String {
-    fn relay(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&[u8]) -> bool) {
-        let mut buffer = vec![0; 1 << 16];
-        to.set_nodelay(true).unwrap();
-        while let Ok(len @ 1..) = from.read(&mut buffer) {
-            if !passes(&buffer[..len]) || to.write_all(&buffer[..len]).is_err() {
-                break;
-            }
-        }
-        _ = to.shutdown(Shutdown::Both);
-    }
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+/// Reroutes `address`. While `lossy` is set, one commit in four is made, but the connection drops before its answer.
+fn lose_answers(address: &mut String, lossy: Arc<AtomicBool>) {
+    let (listener, server) = intercept(address);
     thread::spawn(move || {
         for (client, seed) in listener.incoming().flatten().zip(0..) {
-            let (ends, lossy) = (Arc::new((client, TcpStream::connect(&server).unwrap())), Arc::clone(&lossy));
-            let (requests, mut random) = (Arc::clone(&ends), fastrand::Rng::with_seed(seed));
+            let (lossy, mut random) = (Arc::clone(&lossy), fastrand::Rng::with_seed(seed));
             let is_commit = |answer: &[u8]| answer.windows(7).any(|tag| tag == b"COMMIT\0");
-            let passes = move |answer: &[u8]| !(lossy.load(SeqCst) && is_commit(answer) && random.u8(..4) == 0);
-            thread::spawn(move || relay(&requests.0, &requests.1, |_| true));
-            thread::spawn(move || relay(&ends.1, &ends.0, passes));
+            relay(client, &server, move |answer| !(lossy.load(SeqCst) && is_commit(answer) && random.u8(..4) == 0));
         }
     });
-    address
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn commits_whose_answers_are_lost_neither_lose_a_run_nor_repeat_one() {
     let (mut database, lossy) = (Database::postgres(), Arc::new(AtomicBool::new(false)));
-    let server = database.address.split(['@', '/']).nth(3).unwrap().to_owned();
-    database.address = database.address.replace(&server, &lossy_proxy(server.clone(), Arc::clone(&lossy)));
+    lose_answers(&mut database.address, Arc::clone(&lossy));
     let world = World::new(database);
     let node = world.node();
     // One is held throughout, and the others are claimed for each run.

@@ -1,37 +1,26 @@
 //! The third connection, which a busy node opens to PostgreSQL.
 
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, mpsc};
+use std::net::TcpStream;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use tickwheel::jiff::Timestamp;
 use tickwheel::jobs::{Job, Schedule, Scheduler};
 
 use crate::database::{self, Database};
+use crate::relay::{intercept, relay};
 
 const JOBS: usize = 2000;
-
-fn relay(client: TcpStream, server: &str) {
-    let (client, server) = (Arc::new(client), Arc::new(TcpStream::connect(server).unwrap()));
-    for (from, to) in [(Arc::clone(&client), Arc::clone(&server)), (server, client)] {
-        to.set_nodelay(true).unwrap();
-        thread::spawn(move || {
-            _ = io::copy(&mut &*from, &mut &*to);
-            _ = to.shutdown(Shutdown::Both);
-        });
-    }
-}
 
 /// Runs a burst of jobs, with `third` in charge of that connection, and checks that each ran and was recorded once.
 fn burst(third: fn(TcpStream, &str) -> Option<TcpStream>) {
     let database = Database::postgres();
-    let server = database.address.split(['@', '/']).nth(3).unwrap().to_owned();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = database.address.replace(&server, &listener.local_addr().unwrap().to_string());
+    let mut address = database.address.clone();
+    let (listener, server) = intercept(&mut address);
     let proxy = thread::spawn(move || {
         let mut clients = listener.incoming().flatten();
-        clients.by_ref().take(2).for_each(|client| relay(client, &server));
+        clients.by_ref().take(2).for_each(|client| relay(client, &server, |_| true));
         third(clients.next().unwrap(), &server)
     });
     let (send, runs) = mpsc::channel();
@@ -53,7 +42,7 @@ fn burst(third: fn(TcpStream, &str) -> Option<TcpStream>) {
 #[ignore = "needs PostgreSQL"]
 fn a_busy_node_records_every_run_once() {
     burst(|client, server| {
-        relay(client, server);
+        relay(client, server, |_| true);
         None
     });
 }
