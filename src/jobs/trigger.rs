@@ -46,8 +46,8 @@ pub(super) struct Flight {
     cancelled: AtomicBool,
     /// The handler has been told to give up, so its return says nothing of whether the work was done.
     noticed: AtomicBool,
-    /// The timer's task that calls the handler, unless the timer refused it.
-    pub(super) task: OnceLock<Option<TaskId>>,
+    /// The timer's task that calls the handler.
+    pub(super) task: OnceLock<TaskId>,
     pub(super) ending: OnceLock<Ending>,
 }
 

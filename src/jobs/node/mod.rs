@@ -188,7 +188,7 @@ impl Node {
         self.stopping.store(true, Relaxed);
         // A handler that is still on the timer would wait for a turn that a manual driver may never give.
         for flight in self.holdings.lock().jobs.values().filter_map(|held| held.flight.as_ref()) {
-            if let Some(&Some(task)) = flight.task.get() {
+            if let Some(&task) = flight.task.get() {
                 self.timer.cancel(task);
             }
         }

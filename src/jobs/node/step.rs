@@ -177,10 +177,11 @@ impl Node {
         self.inbox.lock().handlers_running += 1;
         let landing = Landing { node: Arc::clone(self), id, lane };
         let flight = trigger.flight();
-        _ = flight.task.set(self.spawn(move |node| {
+        let task = self.spawn(move |node| {
             trigger.run(&node.handlers[lane.handler].1);
             drop(landing);
-        }));
+        });
+        task.inspect(|&task| _ = flight.task.set(task));
     }
 }
 
