@@ -116,7 +116,7 @@ impl<T> Wheel<T> {
 
     /// Brings a chunk's entries into cache. A loop with nothing else to do has all the misses in flight at once.
     #[inline(never)]
-    pub(super) fn fetch(&self, cells: Cells) {
+    fn fetch(&self, cells: Cells) {
         black_box(cells.map(|cell| self.entries[self.slots.index(cell)].deadline).fold(0, u64::wrapping_add));
     }
 }

@@ -5,7 +5,7 @@
 
 use super::geometry::{self, LEVELS, RING};
 
-/// The most chunks that one step moves: 256 timers.
+/// The most chunks that one step moves ahead of time: 256 timers.
 pub(super) const STEP: u64 = 8;
 /// The most chunks that a slot may have and still be left until its time. With more it is *crowded*.
 pub(super) const AT_ONCE: u64 = 32;

@@ -43,12 +43,15 @@ impl<T> Wheel<T> {
         match self.step(limit) {
             Step::Head(Ticket { tick, index, .. }) => match self.entries.filed_at(index, self.lineup.front()) {
                 Some(entry) if entry.deadline <= tick => Due::Timer(Key { sequence: entry.sequence, index }),
-                postponed => {
-                    // Each timer that is taken leaves a void ticket, and has been counted already.
-                    let work = usize::from(postponed.is_some());
-                    let place = self.lineup.pop();
-                    self.refile(index, place);
-                    Due::Busy(work)
+                Some(_) => {
+                    self.lineup.pop();
+                    self.file_postponed(index);
+                    Due::Busy(1)
+                }
+                // Each timer that is taken leaves a void ticket, and has been counted already.
+                None => {
+                    self.lineup.pop();
+                    Due::Busy(0)
                 }
             },
             Step::Worked(timers) => Due::Busy(timers),

@@ -66,16 +66,9 @@ impl<T> Wheel<T> {
         }
     }
 
-    /// Files afresh the timer of a ticket that was taken from `place`, unless it has left.
-    #[inline(always)]
-    pub(super) fn refile(&mut self, index: u32, place: Place) {
-        if self.entries.filed_at(index, place).is_some() {
-            self.file_postponed(index);
-        }
-    }
-
+    /// Files afresh a timer whose ticket came up before its deadline.
     #[inline(never)]
-    fn file_postponed(&mut self, index: u32) {
+    pub(super) fn file_postponed(&mut self, index: u32) {
         self.file(index, by_deadline);
     }
 

@@ -189,7 +189,8 @@ impl<T> Wheel<T> {
                         Some(Entry { sequence, deadline, value, .. }) => {
                             return Some(Expired { key: Key { sequence, index }, deadline, value });
                         }
-                        None => self.refile(index, place),
+                        None if self.entries.filed_at(index, place).is_some() => self.file_postponed(index),
+                        None => {}
                     }
                 }
                 Step::Worked(_) => {}
