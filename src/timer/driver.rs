@@ -1,8 +1,10 @@
 //! The driver: finds what is due across the shards, delivers it, and says when to look again.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::collect::{Harvest, Turn};
@@ -59,6 +61,27 @@ impl Driver {
     /// [`ManualClock`](crate::ManualClock) moves. Call `turn` after setting it.
     pub fn set_waker(&mut self, waker: Waker) {
         self.engine.shield.drop(self.engine.alarm.replace_waker(Some(waker)));
+    }
+
+    /// Turns the timer from a task of your executor, until nothing is left to fire and nobody can add anything.
+    ///
+    /// `sleep_until` is the executor's own sleep. Wakers and [`Inline`](crate::runner::Inline) tasks are called from
+    /// this future, so a timer that one thread uses never wakes anything from another.
+    pub async fn drive<S: Future<Output = ()>>(mut self, mut sleep_until: impl FnMut(Instant) -> S) {
+        let mut sleep = pin!(None::<S>);
+        poll_fn(|context| {
+            self.set_waker(context.waker().clone());
+            let next = self.turn();
+            if self.engine.is_finished() {
+                return Poll::Ready(());
+            }
+            sleep.set(next.map(&mut sleep_until));
+            if sleep.as_mut().as_pin_mut().is_some_and(|sleep| sleep.poll(context).is_ready()) {
+                context.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+        .await;
     }
 
     fn find_due_shards(&mut self, turn: &Turn) {
