@@ -75,7 +75,7 @@ fn lines(area: &Area, title: &str, (x_axis, y_axis): (&str, &str), positions: &[
 }
 
 fn file(name: &str, draw: impl FnOnce(&Area) -> Drawn) -> Drawn {
-    let path = format!("{}/docs/charts/{name}.svg", env!("CARGO_MANIFEST_DIR"));
+    let path = format!("{}/../docs/charts/{name}.svg", env!("CARGO_MANIFEST_DIR"));
     let area = SVGBackend::new(&path, (860, 400)).into_drawing_area();
     area.fill(&WHITE)?;
     draw(&area)?;

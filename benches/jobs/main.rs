@@ -1,7 +1,7 @@
 //! Durable jobs and cron.
 //!
 //! ```text
-//! .ci/postgres cargo bench --all-features --bench jobs [-- WHAT]
+//! .ci/postgres cargo bench -p tickwheel-benches --features jobs --bench jobs [-- WHAT]
 //!
 //! rate CONTENDER PERIOD [RATE..]  triggers a second, from jobs that repeat every PERIOD seconds; with no RATE, finds
 //!                                 the highest. CONTENDER: sqlite, postgres, postgres-two-nodes, baseline or

@@ -1,7 +1,7 @@
 //! hyper on tokio, with header-read, idle and per-request timeouts.
 //!
 //! ```text
-//! cargo run --release --features hyper --example http_server -- [tickwheel|tokio|none] [PORT] [SECONDS]
+//! cargo run --release -p tickwheel-examples --features http --example http_server -- [tickwheel|tokio|none] [PORT] [SECONDS]
 //! ```
 //!
 //! It listens on loopback, port 3000 by default, and stops after 60 s. `/slow` outlasts the request timeout. The other
