@@ -18,7 +18,7 @@ pub(crate) enum Due {
 
 /// With at most this many timers, finding the exact next deadline is cheaper than waking for nothing.
 const FEW: usize = 32;
-const UNPAGED: usize = 8192;
+const UNPAGED: usize = super::entries::PAGE;
 
 impl<T> Wheel<T> {
     /// A wheel that holds all but its first few thousand timers in pages. It frees those as they empty, except for

@@ -14,7 +14,7 @@ use super::key::Key;
 use super::place::Place;
 
 pub(super) const MAX_TIMERS: usize = 1 << 30;
-const PAGE: usize = 4096;
+pub(crate) const PAGE: usize = 4096;
 const NO_PAGE: usize = usize::MAX;
 
 pub(super) struct Entry<T> {

@@ -13,6 +13,26 @@ pub struct Key {
     pub(crate) index: u32,
 }
 
+#[allow(dead_code)]
+impl Key {
+    #[inline]
+    pub(crate) fn from_parts(sequence: NonZeroU64, index: u32) -> Key {
+        Key { sequence, index }
+    }
+
+    /// Unique in the process, and rising within one wheel.
+    #[inline]
+    pub(crate) fn sequence(self) -> NonZeroU64 {
+        self.sequence
+    }
+
+    /// Where the entry is stored. Indices are dense, and one is used again once its timer has gone.
+    #[inline]
+    pub(crate) fn index(self) -> u32 {
+        self.index
+    }
+}
+
 /// Sequence numbers that a wheel takes from the process at a time. Large enough that the shared counter is cold, and
 /// small enough that making a wheel every 100 ns takes years to exhaust it.
 const BLOCK: u64 = 1 << 14;

@@ -16,6 +16,8 @@ mod geometry;
 mod key;
 mod lineup;
 mod overflow;
+#[cfg(feature = "std")]
+mod paged;
 mod place;
 mod slots;
 #[cfg(test)]
@@ -34,6 +36,9 @@ pub use key::Key;
 use key::Sequences;
 use lineup::{Lineup, Ticket};
 use overflow::Overflow;
+#[cfg(feature = "std")]
+#[allow(unused_imports)]
+pub(crate) use paged::{PAGE, PagedWheel};
 use place::Place;
 use slots::{CHUNK, Slots};
 
