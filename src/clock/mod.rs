@@ -18,7 +18,8 @@ pub(crate) const NEVER_TICK: u64 = u64::MAX;
 /// All system clocks share an origin, so that they can share a thread's last reading.
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// When a task is due. Make one with `into()` from a [`Duration`] (from now), an [`Instant`] or a [`SystemTime`].
+/// When a task is due. Make one with `into()` from a [`Duration`] (from now), an [`Instant`] (std's or
+/// [ours](crate::time::Instant)) or a [`SystemTime`].
 ///
 /// Only a `SystemTime` follows steps of the wall clock. A time more than 292 years away means never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,8 +24,9 @@ pub(super) fn current() -> Binding {
     entered().unwrap_or(Binding::GLOBAL)
 }
 
-/// The time by the current timer's clock. Unlike `Instant::now`, it follows a [`ManualClock`](crate::ManualClock).
-pub fn now() -> Instant {
+/// The time by the current timer's clock. It does not start the global timer.
+#[inline]
+pub(super) fn now() -> Instant {
     entered().map_or_else(Instant::now, |timer| timer.clock().now_instant())
 }
 

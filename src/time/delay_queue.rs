@@ -3,10 +3,10 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::shortlist::Shortlist;
-use super::{Sleep, context};
+use super::{Instant, Sleep, context};
 #[doc(no_inline)]
 pub use crate::Key;
 use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos};
@@ -45,7 +45,7 @@ pub struct DelayQueue<T> {
 pub struct Expired<T> {
     value: T,
     key: Key,
-    origin: Instant,
+    origin: std::time::Instant,
     at: Nanos,
 }
 
@@ -67,7 +67,7 @@ impl<T> Expired<T> {
 
     /// The deadline it had.
     pub fn deadline(&self) -> Instant {
-        crate::clock::instant(self.origin, self.at)
+        crate::clock::instant(self.origin, self.at).into()
     }
 
     /// The key it had, now spent.
@@ -121,7 +121,7 @@ impl<T> DelayQueue<T> {
 
     #[inline(always)]
     fn resolve(&self, when: Instant) -> (Nanos, u64) {
-        let at = self.clock().nanos_at(when);
+        let at = self.clock().nanos_at(when.into());
         let tick = self.clock().tick_for(at);
         (at, if self.clock().has_passed(at) { tick.min(self.clock().tick_now()) } else { tick })
     }
@@ -249,7 +249,7 @@ impl<T> DelayQueue<T> {
     /// If the key is spent.
     #[track_caller]
     pub fn deadline(&self, key: &Key) -> Instant {
-        self.clock().instant(self.wheel.get(*key).expect(SPENT).0)
+        self.clock().instant(self.wheel.get(*key).expect(SPENT).0).into()
     }
 
     /// Drops every item, and keeps the capacity.

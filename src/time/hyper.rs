@@ -25,7 +25,7 @@ impl rt::Timer for Timer {
 
     fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
         match sleep.as_mut().downcast_mut_pin::<Sleep>() {
-            Some(ours) => ours.reset(deadline),
+            Some(ours) => ours.reset(deadline.into()),
             None => *sleep = rt::Timer::sleep_until(self, deadline),
         }
     }

@@ -3,9 +3,9 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Sleep, sleep, sleep_until};
+use super::{Instant, Sleep, sleep, sleep_until};
 use crate::clock::{self, Nanos};
 use crate::{Cadence, Timer};
 
@@ -49,7 +49,7 @@ impl Timer {
     ///
     /// If `period` is zero.
     #[track_caller]
-    pub fn interval_at(&self, start: Instant, period: Duration) -> Interval {
+    pub fn interval_at(&self, start: impl Into<Instant>, period: Duration) -> Interval {
         Interval::new(self.sleep_until(start), period)
     }
 }

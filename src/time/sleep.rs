@@ -5,10 +5,10 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::context;
 use super::fairness::Stamp;
+use super::{Instant, context};
 use crate::Timer;
 use crate::clock::{Clock, Nanos};
 use crate::timer::{Binding, Filed};
@@ -22,7 +22,7 @@ pub fn sleep(duration: Duration) -> Sleep {
 /// Waits until `deadline`, on the [current](Timer::enter) timer.
 #[inline]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep::new(context::current(), |clock| clock.nanos_at(deadline))
+    Sleep::new(context::current(), |clock| clock.nanos_at(deadline.into()))
 }
 
 impl Timer {
@@ -34,8 +34,8 @@ impl Timer {
 
     /// As [`time::sleep_until`](sleep_until), on this timer.
     #[inline]
-    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        Sleep::new(self.bind(), |clock| clock.nanos_at(deadline))
+    pub fn sleep_until(&self, deadline: impl Into<Instant>) -> Sleep {
+        Sleep::new(self.bind(), |clock| clock.nanos_at(deadline.into().into_std()))
     }
 }
 
@@ -79,7 +79,7 @@ impl Sleep {
 
     /// When it finishes.
     pub fn deadline(&self) -> Instant {
-        self.clock().instant(self.at)
+        self.clock().instant(self.at).into()
     }
 
     /// Whether the deadline has passed.
@@ -91,7 +91,7 @@ impl Sleep {
     /// Moves the deadline, earlier or later, even after the sleep has finished.
     #[inline]
     pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
-        let at = self.clock().nanos_at(deadline);
+        let at = self.clock().nanos_at(deadline.into());
         self.get_mut().move_to(at);
     }
 

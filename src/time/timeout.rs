@@ -2,10 +2,10 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::error::Elapsed;
-use super::{Sleep, sleep, sleep_until};
+use super::{Instant, Sleep, sleep, sleep_until};
 use crate::Timer;
 
 /// Gives `future` until `duration` has passed to finish, on the [current](Timer::enter) timer.
@@ -29,7 +29,7 @@ impl Timer {
 
     /// As [`time::timeout_at`](timeout_at), on this timer.
     #[inline]
-    pub fn timeout_at<F: IntoFuture>(&self, deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
+    pub fn timeout_at<F: IntoFuture>(&self, deadline: impl Into<Instant>, future: F) -> Timeout<F::IntoFuture> {
         Timeout { limit: self.sleep_until(deadline), future: future.into_future() }
     }
 }

@@ -17,7 +17,7 @@ fn next_after(change: impl FnOnce(&mut Queue, Key, Instant)) -> (Option<&'static
     let mut queue = DelayQueue::with_timer(&bench.timer);
     let key = queue.insert("far", ms(3_600_000));
     assert!(queue.poll_expired(&mut probe.context()).is_pending());
-    change(&mut queue, key, bench.timer.now());
+    change(&mut queue, key, bench.timer.now().into());
     for waited in 0..100 {
         if probe.wakes() > 0
             && let Poll::Ready(item) = queue.poll_expired(&mut probe.context())
@@ -44,7 +44,7 @@ fn a_consumer_that_found_it_empty_is_woken_by_an_insert_that_is_due_between_tick
     bench.clock.advance(Duration::from_micros(1500));
     let mut queue = DelayQueue::with_timer(&bench.timer);
     assert!(matches!(queue.poll_expired(&mut probe.context()), Poll::Ready(None)));
-    queue.insert_at((), bench.timer.now());
+    queue.insert_at((), bench.timer.now().into());
     assert_eq!(probe.wakes(), 1);
     assert!(matches!(queue.poll_expired(&mut probe.context()), Poll::Ready(Some(_))));
 }
@@ -59,7 +59,7 @@ fn items_come_out_on_time_and_in_the_order_that_peek_gives() {
             let deadline = queue.deadline(&next);
             let item = poll_fn(|context| queue.poll_expired(context)).await.unwrap();
             assert_eq!((item.key(), keys[*item.get_ref()]), (next, next));
-            assert_eq!((item.deadline(), timer.now()), (deadline, deadline));
+            assert_eq!((item.deadline(), timer.now().into()), (deadline, deadline));
         }
         assert!(queue.is_empty() && queue.capacity() >= 2000);
         queue.compact();

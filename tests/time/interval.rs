@@ -32,8 +32,8 @@ fn a_tick_up_to_5_ms_late_was_not_missed() {
 
 #[test]
 fn each_reset_moves_the_next_tick() {
-    ManualClock::new().block_on(async |timer| {
-        let start = timer.now();
+    ManualClock::new().block_on(async |_| {
+        let start = time::now();
         let mut interval = time::interval_at(start + ms(100), ms(10));
         interval.reset();
         assert_eq!(interval.tick().await, start + ms(10));
@@ -59,7 +59,7 @@ fn an_interval_is_a_stream() {
     use futures::StreamExt;
 
     ManualClock::new().block_on(async |timer| {
-        let start = timer.now();
+        let start = time::now();
         let ticks: Vec<_> = timer.interval(ms(7)).take(3).map(|tick| tick - start).collect().await;
         assert_eq!(ticks, [ms(0), ms(7), ms(14)]);
     });

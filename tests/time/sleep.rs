@@ -23,7 +23,7 @@ fn a_sleep_wakes_its_latest_waker_on_time() {
     assert_eq!((b.wakes(), sleep.is_elapsed(), b.poll(&mut sleep)), (0, false, Poll::Pending));
     bench.jump(1);
     assert_eq!((a.wakes(), b.wakes(), b.poll(&mut sleep)), (0, 1, Poll::Ready(())));
-    assert_eq!(sleep.deadline(), bench.start + ms(10));
+    assert_eq!(sleep.deadline().into_std(), bench.start + ms(10));
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_reset_moves_the_wake_without_another_poll_and_revives_a_finished_sleep() {
     for (first, then) in [(10, 30), (30, 10)] {
         Pin::new(&mut sleep).reset_after(ms(first));
         assert!(probe.poll(&mut sleep).is_pending());
-        Pin::new(&mut sleep).reset(bench.timer.now() + ms(then));
+        Pin::new(&mut sleep).reset((bench.timer.now() + ms(then)).into());
         bench.run_for(then - 1);
         assert_eq!(probe.wakes(), 0);
         bench.run_for(1);
@@ -119,7 +119,7 @@ fn a_future_is_bound_to_the_timer_that_was_entered_when_it_was_made() {
     let (outer_guard, inner_guard) = (outer.timer.enter(), inner.timer.enter());
     drop(outer_guard);
     let sleep = time::sleep(ms(3_600_000));
-    assert_eq!(time::now(), inner.start);
+    assert_eq!(time::now().into_std(), inner.start);
     drop(inner_guard);
     let global = time::sleep(ms(3_600_000));
     inner.clock.advance(ms(3_600_000));
@@ -130,7 +130,7 @@ fn a_future_is_bound_to_the_timer_that_was_entered_when_it_was_made() {
 fn a_timeout_gives_the_output_or_elapsed() {
     ManualClock::new().block_on(async |timer| {
         assert_eq!(time::timeout(ms(10), time::sleep(ms(9))).await, Ok(()));
-        assert_eq!(time::timeout_at(timer.now() - ms(1), ready(7)).await, Ok(7), "a ready future wins when late");
+        assert_eq!(time::timeout_at(time::now() - ms(1), ready(7)).await, Ok(7), "a ready future wins when late");
         let elapsed = timer.timeout(ms(10), time::sleep(ms(11))).await.unwrap_err();
         assert_eq!(elapsed.to_string(), "deadline has elapsed");
         assert_eq!(io::Error::from(elapsed).kind(), io::ErrorKind::TimedOut);
