@@ -1,16 +1,10 @@
-//! Every benchmark, as a list of cases that both `criterion.rs` and `compare/` run.
+//! The single-threaded cases, which both `criterion.rs` and `compare/` run.
 
-mod operations;
-mod threads;
-mod time;
-mod timer;
 mod wheel;
 
+use std::env;
 use std::process::{self, Command};
 use std::time::Duration;
-use std::{env, thread};
-
-use cpu_time::ProcessTime;
 
 /// One run with the given seed. It checks its own result, and returns nanoseconds: per operation unless the case's
 /// name says otherwise.
@@ -26,13 +20,14 @@ pub struct Case {
 }
 
 pub fn cases() -> Vec<Case> {
-    [wheel::cases(), timer::cases(), time::cases(), operations::cases()].into_iter().flatten().collect()
+    wheel::cases()
 }
+
+pub const TUNABLES: &str = "GLIBC_TUNABLES";
 
 /// Runs this program again with glibc told to keep freed memory. Otherwise whoever's allocations happen to fall under
 /// its 32 MiB threshold is spared the page faults that the others are timed taking.
 pub fn level_the_allocator() {
-    const TUNABLES: &str = "GLIBC_TUNABLES";
     if env::var_os(TUNABLES).is_none() {
         let mut again = Command::new(env::current_exe().unwrap());
         again
@@ -42,26 +37,14 @@ pub fn level_the_allocator() {
     }
 }
 
-/// Waits until no thread is still clearing up after the last run, which would slow the next.
-pub fn let_threads_settle() {
-    const MOMENT: Duration = Duration::from_millis(3);
-    loop {
-        let start = ProcessTime::now();
-        thread::sleep(MOMENT);
-        if start.elapsed() < MOMENT / 10 {
-            return tidy_the_allocator();
-        }
-    }
-}
-
 /// glibc merges freed small blocks at the next large request, which would bill one contender for another's garbage.
-fn tidy_the_allocator() {
+pub fn tidy_the_allocator() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
 }
 
 pub const OURS: &str = "tickwheel";
 
-fn size_label(timers: usize) -> String {
+pub fn size_label(timers: usize) -> String {
     match timers {
         0..1000 => timers.to_string(),
         1000..1_000_000 => format!("{}k", timers / 1000),
@@ -69,6 +52,6 @@ fn size_label(timers: usize) -> String {
     }
 }
 
-fn per_op(elapsed: Duration, ops: usize) -> f64 {
+pub fn per_op(elapsed: Duration, ops: usize) -> f64 {
     elapsed.as_nanos() as f64 / ops as f64
 }

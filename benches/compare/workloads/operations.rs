@@ -7,7 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 use tickwheel::time::DelayQueue;
 use tickwheel::{Builder, Cadence, Driver, ManualClock, TaskId, Timer, Wheel};
 
-use super::{Case, OURS, per_op, size_label};
+use crate::bench::{Bench, NANOS};
+use crate::suite::{OURS, per_op, size_label};
 
 const MS: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -132,12 +133,10 @@ const OPERATIONS: [(&str, Operation); 15] = [
     ("DelayQueue peek+poll", peek_and_drain),
 ];
 
-pub fn cases() -> Vec<Case> {
+pub fn benches() -> Vec<Bench> {
     let sizes = |(name, operation): (&str, Operation)| {
-        [10, 1000, 1_000_000].map(|n| Case {
-            name: format!("operation/{name}/{}", size_label(n)),
-            contenders: vec![(OURS, Box::new(move |_| operation(n)))],
-            standard: false,
+        [10, 1000, 1_000_000].map(|n| {
+            Bench::new(format!("operations/{name}/{}", size_label(n)), NANOS).with(OURS, move |_| [operation(n)])
         })
     };
     OPERATIONS.into_iter().flat_map(sizes).collect()
