@@ -1,121 +1,137 @@
-//! Finding matches. `croner` does that; it is handed plain lists and civil times, so that it need know neither the
-//! dialect nor what to do when the clocks change.
+//! Finding and counting matches in a time zone.
+//!
+//! A *local* time is what the zone's clocks show, in seconds since they showed 1970. Matches are found in local time,
+//! and turned into timestamps one [`Period`] at a time.
 
-use croner::parser::CronParser;
-use jiff::civil::DateTime;
-use jiff::tz::{AmbiguousOffset, TimeZone};
-use jiff::{SignedDuration, Timestamp};
+use std::iter;
+use std::ops::Range;
 
-/// A checked expression, in croner's syntax. Weekday 1 is Sunday.
-pub(super) struct Pattern {
-    /// Seconds, minutes and hours.
-    pub(super) time: String,
-    pub(super) day: Day,
-    pub(super) months: Vec<u16>,
-    pub(super) weekday: String,
-    pub(super) year: String,
-    /// Whether a date need match only one of `day` and `weekday`.
-    pub(super) either_day: bool,
-    /// Whether it keeps its rhythm when the clocks change, rather than running once for each time of day.
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+
+use super::dates::{Dates, SECONDS_A_DAY};
+use super::times::Times;
+
+/// What an expression matches, whatever its dialect.
+pub(super) struct Calendar {
+    pub(super) times: Times,
+    pub(super) dates: Dates,
+    /// Whether it keeps its spacing when the clocks change, rather than running once for each time of day.
     pub(super) is_interval: bool,
 }
 
-pub(super) enum Day {
-    Listed(String),
-    /// `L-3`, or with the suffix `L-3W`.
-    BeforeLast {
-        days: u16,
-        suffix: &'static str,
-    },
-}
-
-/// The union of its parts. Only `L-3` has several: croner lacks it, so it is one plain day for each length of month.
-pub(super) struct Calendar {
-    parts: Vec<Part>,
-    is_interval: bool,
-}
-
-struct Part {
-    cron: croner::Cron,
-    month_length: Option<u16>,
+/// The time between two changes of the clocks, in Unix seconds.
+struct Period {
+    start: i64,
+    end: i64,
+    offset: i64,
+    /// The first local time that is this period's to run. For times of day it is where the last period stopped, so
+    /// that times which the clocks skipped run at `start`, and those which they repeat do not run again.
+    first_local: i64,
 }
 
 impl Calendar {
-    pub(super) fn new(pattern: &Pattern) -> Calendar {
-        let Pattern { time, weekday, year, .. } = pattern;
-        let parser = CronParser::builder().alternative_weekdays(true).dom_and_dow(!pattern.either_day).build();
-        let part = |day: &str, month_length: Option<u16>| {
-            let fits = |month: &u16| month_length.is_none_or(|length| can_last(*month, length));
-            let months = Some(list(pattern.months.iter().copied().filter(fits))).filter(|list| !list.is_empty())?;
-            let cron = parser.parse(&format!("{time} {day} {months} {weekday} {year}"));
-            Some(Part { cron: cron.expect("croner accepts lists of values that are in range"), month_length })
-        };
-        let parts = match pattern.day {
-            Day::Listed(ref days) => part(days, None).into_iter().collect(),
-            Day::BeforeLast { days, suffix } => ((days + 1).max(28)..=31)
-                .filter_map(|length| part(&format!("{}{suffix}", length - days), Some(length)))
-                .collect(),
-        };
-        Calendar { parts, is_interval: pattern.is_interval }
-    }
-
-    pub(super) fn next_after(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        let mut offset = zone.to_offset(after);
-        let start = offset.to_datetime(after);
-        let mut next = match zone.to_ambiguous_timestamp(start).offset() {
-            // The times of day in this repeated hour ran on its first pass.
-            AmbiguousOffset::Fold { before, .. } if !self.is_interval && before != offset => {
-                let change = zone.following(before.to_timestamp(start).ok()?).next()?;
-                self.first_from(before.to_datetime(change.timestamp()))
+    /// The first match later than the Unix second `after`.
+    pub(super) fn next_after(&self, after: i64, zone: &TimeZone) -> Option<i64> {
+        let mut found: Option<(i64, i64)> = None;
+        for period in self.periods(after, zone) {
+            let still_first = |&(from, local): &(i64, i64)| (from..=local).contains(&period.first_local);
+            found =
+                found.filter(still_first).or_else(|| Some((period.first_local, self.first_from(period.first_local)?)));
+            match found {
+                Some((_, local)) if local - period.offset < period.end => {
+                    return Some((local - period.offset).max(period.start));
+                }
+                // Even with no match ahead, the next change may set the clocks back to before the last one.
+                None if period.start > after => break,
+                _ => {}
             }
-            _ => self.first_after(start),
-        };
-        for change in zone.following(after) {
-            // The clocks jump from `leaves` to `enters`.
-            let [leaves, enters] = [offset, change.offset()].map(|offset| offset.to_datetime(change.timestamp()));
-            if next.is_some_and(|next| next < leaves) {
-                break;
-            }
-            if self.is_interval {
-                next = Some(self.first_from(enters)?);
-            } else if next? < enters {
-                return Some(change.timestamp());
-            }
-            offset = change.offset();
         }
-        offset.to_timestamp(next?).ok()
+        None
     }
 
-    fn first_after(&self, after: DateTime) -> Option<DateTime> {
-        self.parts.iter().filter_map(|part| part.first_after(after)).min()
-    }
-
-    fn first_from(&self, from: DateTime) -> Option<DateTime> {
-        self.first_after(from.checked_sub(SignedDuration::from_secs(1)).ok()?)
-    }
-}
-
-impl Part {
-    fn first_after(&self, mut after: DateTime) -> Option<DateTime> {
-        loop {
-            let next = self.cron.find_next_occurrence(&after, false).ok()?;
-            if self.month_length.is_none_or(|length| next.days_in_month() as u16 == length) {
-                return Some(next);
+    /// The last match that is not later than `until`, by bisection: at most 41 searches.
+    pub(super) fn last_until(&self, mut until: i64, zone: &TimeZone) -> Option<i64> {
+        let mut last = self.next_after(Timestamp::MIN.as_second(), zone).filter(|&first| first <= until)?;
+        while last < until {
+            let middle = last + (until - last) / 2;
+            match self.next_after(middle, zone).filter(|&next| next <= until) {
+                Some(next) => last = next,
+                None => until = middle,
             }
-            // A February of the other length.
-            after = next.end_of_day();
+        }
+        Some(last)
+    }
+
+    /// How many matches are later than `after`, but not than `until`.
+    pub(super) fn count(&self, after: i64, until: i64, zone: &TimeZone) -> u64 {
+        let in_period = |Period { start, end, offset, first_local }| {
+            // However many times the clocks skipped, they make one run at the start.
+            let at_start = self.count_local(first_local..start + offset + 1).min(1);
+            at_start + self.count_local(first_local.max(start + offset + 1)..end.min(until + 1) + offset)
+        };
+        self.periods(after, zone).take_while(|period| period.start <= until).map(in_period).sum()
+    }
+
+    /// The periods from `after` on. The first starts there, and leaves that second out.
+    fn periods(&self, after: i64, zone: &TimeZone) -> impl Iterator<Item = Period> {
+        let from = Timestamp::from_second(after).unwrap_or(Timestamp::MIN);
+        let offset = zone.to_offset(from);
+        let first_local = self.end_of_repeat(from, offset, zone).unwrap_or(after + seconds(offset) + 1);
+        let mut next = Some(Period { start: after, end: i64::MAX, offset: seconds(offset), first_local });
+        let mut changes = zone.following(from);
+        iter::from_fn(move || {
+            let mut period = next.take()?;
+            if let Some(change) = changes.next() {
+                let (start, offset) = (change.timestamp().as_second(), seconds(change.offset()));
+                let first_local =
+                    if self.is_interval { start + offset } else { period.first_local.max(start + period.offset) };
+                next = Some(Period { start, end: i64::MAX, offset, first_local });
+                period.end = start;
+            }
+            Some(period)
+        })
+    }
+
+    /// If `time` is in the second pass of a repeated hour, whose times of day have run, the local time that ends it.
+    fn end_of_repeat(&self, time: Timestamp, offset: Offset, zone: &TimeZone) -> Option<i64> {
+        if self.is_interval {
+            return None;
+        }
+        let local = offset.to_datetime(time);
+        match zone.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Fold { before, .. } if before != offset => {
+                let change = zone.following(before.to_timestamp(local).ok()?).next()?;
+                Some(change.timestamp().as_second() + seconds(before))
+            }
+            _ => None,
         }
     }
-}
 
-fn can_last(month: u16, days: u16) -> bool {
-    match month {
-        2 => days <= 29,
-        4 | 6 | 9 | 11 => days == 30,
-        _ => days == 31,
+    fn first_from(&self, local: i64) -> Option<i64> {
+        let (today, time) = split(local);
+        let later_today = self.times.first_from(time);
+        let day = self.dates.first_from(today + i64::from(later_today.is_none()))?;
+        let time = if day == today { later_today } else { self.times.first_from(0) };
+        Some(day * SECONDS_A_DAY + i64::from(time?))
+    }
+
+    fn count_local(&self, local: Range<i64>) -> u64 {
+        if local.is_empty() {
+            return 0;
+        }
+        let (start, end) = (split(local.start), split(local.end));
+        let earlier_that_day = |(day, time)| self.dates.count(day..day + 1) * u64::from(self.times.count_before(time));
+        let a_day = u64::from(self.times.count_before(SECONDS_A_DAY as u32));
+        self.dates.count(start.0..end.0) * a_day + earlier_that_day(end) - earlier_that_day(start)
     }
 }
 
-pub(super) fn list(values: impl IntoIterator<Item = u16>) -> String {
-    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
+/// The day and the time of day.
+fn split(local: i64) -> (i64, u32) {
+    (local.div_euclid(SECONDS_A_DAY), local.rem_euclid(SECONDS_A_DAY) as u32)
+}
+
+fn seconds(offset: Offset) -> i64 {
+    offset.seconds().into()
 }

@@ -7,6 +7,7 @@ mod node;
 mod record;
 mod rules;
 mod schedule;
+mod schedule_text;
 mod scheduler;
 mod state;
 mod store;

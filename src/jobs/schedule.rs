@@ -1,6 +1,5 @@
 //! When a job's occurrences are.
 
-use std::iter;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cadence;
 use crate::cron::Cron;
-
-/// A calendar's occurrences can only be counted one by one, so a longer gap goes uncounted.
-const MAX_COUNTED: usize = 1000;
 
 /// When a job runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,26 +67,23 @@ impl Schedule {
 
     /// The occurrences from `first` that are not later than `until`, however many they are, in a bounded time.
     pub(super) fn span(&self, first: Timestamp, until: Timestamp) -> Span {
-        let within = |after: Timestamp| self.after(after).filter(|&next| next <= until);
         if let Some(period) = self.grid() {
             let beyond = Cadence::SkipMissed(period).next_run(first.as_nanosecond(), until.as_nanosecond(), || 0);
             return Span { first, last: timestamp(beyond - period.as_nanos() as i128) };
         }
-        // Bisect: no occurrence is later than `limit` and within the span.
-        let (mut last, mut limit) = (first, until);
-        while let Some(next) = within(last) {
-            let middle = timestamp(next.as_nanosecond().midpoint(limit.as_nanosecond()));
-            (last, limit) = within(middle).map_or((next, middle), |later| (later, limit));
-        }
-        Span { first, last }
+        let Schedule::Cron(cron, zone) = self else { return Span::single(first) };
+        // A job that is not behind needs no search backward.
+        let is_behind = self.after(first).is_some_and(|next| next <= until);
+        let last = is_behind.then(|| cron.last_before(later(until, Duration::from_nanos(1)), zone)).flatten();
+        Span { first, last: last.unwrap_or(first) }
     }
 
     pub(super) fn count(&self, Span { first, last }: Span) -> Option<u64> {
         if let Some(period) = self.grid() {
             return Some((last.duration_since(first).unsigned_abs().as_nanos() / period.as_nanos()) as u64 + 1);
         }
-        let occurrences = iter::successors(Some(first), |&at| if at < last { self.after(at) } else { None });
-        Some(occurrences.take(MAX_COUNTED + 1).count()).filter(|&count| count <= MAX_COUNTED).map(|count| count as u64)
+        let Schedule::Cron(cron, zone) = self else { return Some(1) };
+        Some(1 + cron.count(later(first, Duration::from_nanos(1))..=last, zone))
     }
 }
 
@@ -134,12 +127,14 @@ mod stored_cron {
     enum Text {
         Quartz(String),
         Unix(String),
+        Spring(String),
     }
 
     pub(super) fn serialize<S: Serializer>(cron: &Cron, serializer: S) -> Result<S::Ok, S::Error> {
         let text = match cron.dialect() {
             Dialect::Quartz => Text::Quartz(cron.to_string()),
             Dialect::Unix => Text::Unix(cron.to_string()),
+            Dialect::Spring => Text::Spring(cron.to_string()),
         };
         text.serialize(serializer)
     }
@@ -148,6 +143,7 @@ mod stored_cron {
         let cron = match Text::deserialize(deserializer)? {
             Text::Quartz(text) => Cron::quartz(&text),
             Text::Unix(text) => Cron::unix(&text),
+            Text::Spring(text) => Cron::spring(&text),
         };
         cron.map_err(de::Error::custom)
     }

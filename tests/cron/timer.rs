@@ -1,0 +1,53 @@
+//! `Timer::cron`.
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use tickwheel::cron::Cron;
+use tickwheel::jiff::{Timestamp, tz::TimeZone};
+use tickwheel::{Driver, ManualClock, Rejected, Timer};
+
+use crate::at;
+
+fn on_a_timer(text: &str) -> (ManualClock, Timer, Driver, Receiver<Timestamp>) {
+    let clock = ManualClock::new();
+    clock.set_wall(at("2027-03-01T00:00:00.5Z").try_into().unwrap());
+    let (timer, driver) = Timer::builder().clock(clock.clone()).manual().unwrap();
+    let (send, runs) = mpsc::channel();
+    let task = move |run: &mut tickwheel::Run| send.send(run.scheduled_wall().try_into().unwrap()).unwrap();
+    timer.cron(Cron::quartz(text).unwrap(), TimeZone::UTC, task).unwrap();
+    (clock, timer, driver, runs)
+}
+
+#[test]
+fn an_expression_for_one_second_runs_once_and_is_finished() {
+    let text = "5 0 0 1 3 ? 2027";
+    let (clock, timer, mut driver, runs) = on_a_timer(text);
+    for _ in 0..100 {
+        clock.advance(Duration::from_millis(100));
+        driver.turn();
+    }
+    assert_eq!(runs.try_iter().collect::<Vec<_>>(), [at("2027-03-01T00:00:05Z")]);
+    assert_eq!(timer.pending(), 0);
+    assert_eq!(timer.cron(Cron::quartz(text).unwrap(), TimeZone::UTC, |_| ()), Err(Rejected::NoFutureTime));
+}
+
+#[test]
+fn after_a_stall_a_task_runs_once_and_goes_on() {
+    let (clock, _timer, mut driver, runs) = on_a_timer("0 * * * * ?");
+    for seconds in [3600, 0, 59, 1] {
+        clock.advance(Duration::from_secs(seconds));
+        driver.turn();
+    }
+    assert_eq!(runs.try_iter().collect::<Vec<_>>(), [at("2027-03-01T00:01Z"), at("2027-03-01T01:01Z")]);
+}
+
+#[test]
+fn a_wall_clock_set_back_repeats_no_run() {
+    let (clock, _timer, mut driver, runs) = on_a_timer("0 0 * * * ?");
+    for wall in ["2027-03-01T01:00:01Z", "2027-03-01T00:30Z", "2027-03-01T01:00:01Z", "2027-03-01T02:00:01Z"] {
+        clock.set_wall(at(wall).try_into().unwrap());
+        driver.turn();
+    }
+    assert_eq!(runs.try_iter().collect::<Vec<_>>(), [at("2027-03-01T01:00Z"), at("2027-03-01T02:00Z")]);
+}
