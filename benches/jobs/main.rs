@@ -1,4 +1,4 @@
-//! Durable jobs and cron.
+//! Durable jobs.
 //!
 //! ```text
 //! .ci/postgres cargo bench -p tickwheel-benches --features jobs --bench jobs [-- WHAT]
@@ -7,12 +7,10 @@
 //!                                 the highest. CONTENDER: sqlite, postgres, postgres-two-nodes, baseline or
 //!                                 baseline-one-commit
 //! calls STORE [JOBS..]            a scan and each call, in a table of idle jobs. STORE: sqlite or postgres
-//! cron                            parsing and `next_after`
 //! ```
 
 mod baseline;
 mod calls;
-mod cron;
 #[allow(dead_code)]
 #[path = "../../tests/jobs/database.rs"]
 mod database;
@@ -33,9 +31,7 @@ fn main() {
         }
         ["calls", store] => [10_000, 1_000_000].into_iter().for_each(|jobs| calls::measure(store, jobs)),
         ["calls", store, sizes @ ..] => sizes.iter().for_each(|jobs| calls::measure(store, number(jobs))),
-        ["cron"] => cron::measure(),
         [] => {
-            cron::measure();
             for store in ["sqlite", "postgres"] {
                 [10_000, 1_000_000].into_iter().for_each(|jobs| calls::measure(store, jobs));
                 [1, 10].into_iter().for_each(|period| rate::find_highest(store, period));

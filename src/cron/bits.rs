@@ -29,7 +29,27 @@ impl Bits {
         (self.0 != 0).then(|| self.0.trailing_zeros())
     }
 
-    pub(super) fn iter(self) -> impl Iterator<Item = u32> {
-        std::iter::successors(self.first(), move |value| self.at_least(value + 1).first())
+    pub(super) fn last(self) -> Option<u32> {
+        self.0.checked_ilog2()
+    }
+
+    pub(super) fn iter(self) -> Iter {
+        Iter(self)
+    }
+}
+
+pub(super) struct Iter(Bits);
+
+impl Iterator for Iter {
+    type Item = u32;
+
+    fn next(&mut self) -> Option<u32> {
+        self.0.first().inspect(|value| self.0.0 ^= 1 << value)
+    }
+}
+
+impl DoubleEndedIterator for Iter {
+    fn next_back(&mut self) -> Option<u32> {
+        self.0.last().inspect(|value| self.0.0 ^= 1 << value)
     }
 }

@@ -5,12 +5,16 @@
 
 use std::iter;
 use std::ops::Range;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
 use super::dates::{Dates, SECONDS_A_DAY};
 use super::times::Times;
+
+/// No two offsets from UTC are this far apart, so a change of the clocks has no effect on times further from it.
+const REACH_OF_A_CHANGE: i64 = 3 * SECONDS_A_DAY;
 
 /// What an expression matches, whatever its dialect.
 pub(super) struct Calendar {
@@ -25,42 +29,43 @@ struct Period {
     start: i64,
     end: i64,
     offset: i64,
-    /// The first local time that is this period's to run. For times of day it is where the last period stopped, so
-    /// that times which the clocks skipped run at `start`, and those which they repeat do not run again.
+    /// The first local time that is this period's to run.
     first_local: i64,
 }
 
 impl Calendar {
     /// The first match later than the Unix second `after`.
     pub(super) fn next_after(&self, after: i64, zone: &TimeZone) -> Option<i64> {
-        let mut found: Option<(i64, i64)> = None;
-        for period in self.periods(after, zone) {
-            let still_first = |&(from, local): &(i64, i64)| (from..=local).contains(&period.first_local);
-            found =
-                found.filter(still_first).or_else(|| Some((period.first_local, self.first_from(period.first_local)?)));
-            match found {
-                Some((_, local)) if local - period.offset < period.end => {
-                    return Some((local - period.offset).max(period.start));
-                }
-                // Even with no match ahead, the next change may set the clocks back to before the last one.
-                None if period.start > after => break,
-                _ => {}
+        for Period { start, end, offset, first_local } in self.periods(after, zone) {
+            let local = self.first_local_from(first_local);
+            if let Some(time) = local.map(|local| local - offset).filter(|&time| time < end) {
+                return Some(time.max(start));
+            }
+            // Unless the clocks may yet go back to before `first_local`, the changes far from the match do not matter.
+            if end > start + REACH_OF_A_CHANGE && local? - REACH_OF_A_CHANGE > end {
+                return self.next_after(local? - REACH_OF_A_CHANGE, zone);
             }
         }
         None
     }
 
-    /// The last match that is not later than `until`, by bisection: at most 41 searches.
+    /// The last match that is not later than the Unix second `until`.
     pub(super) fn last_until(&self, mut until: i64, zone: &TimeZone) -> Option<i64> {
-        let mut last = self.next_after(Timestamp::MIN.as_second(), zone).filter(|&first| first <= until)?;
-        while last < until {
-            let middle = last + (until - last) / 2;
-            match self.next_after(middle, zone).filter(|&next| next <= until) {
-                Some(next) => last = next,
-                None => until = middle,
+        loop {
+            let time = Timestamp::from_second(until).ok()?;
+            let offset = seconds(zone.to_offset(time));
+            let local = self.last_local_until(until + offset);
+            let Some(change) = zone.preceding(time.checked_add(Duration::from_nanos(1)).ok()?).next() else {
+                return Some(local? - offset);
+            };
+            let start = change.timestamp().as_second();
+            let offset_before = seconds(zone.to_offset(Timestamp::from_second(start - 1).ok()?));
+            if let Some(local) = local.filter(|&local| local >= self.takes_up_at(start, offset_before, offset)) {
+                return Some((local - offset).max(start));
             }
+            let is_near_change = until < start + REACH_OF_A_CHANGE;
+            until = if is_near_change { start - 1 } else { (start - 1).min(local? + REACH_OF_A_CHANGE) };
         }
-        Some(last)
     }
 
     /// How many matches are later than `after`, but not than `until`.
@@ -84,13 +89,18 @@ impl Calendar {
             let mut period = next.take()?;
             if let Some(change) = changes.next() {
                 let (start, offset) = (change.timestamp().as_second(), seconds(change.offset()));
-                let first_local =
-                    if self.is_interval { start + offset } else { period.first_local.max(start + period.offset) };
+                let first_local = self.takes_up_at(start, period.offset, offset);
                 next = Some(Period { start, end: i64::MAX, offset, first_local });
                 period.end = start;
             }
             Some(period)
         })
+    }
+
+    /// For times of day, a period takes up where the last one stopped. So times that the clocks skipped run at its
+    /// start, and those that they repeat do not run again.
+    fn takes_up_at(&self, start: i64, offset_before: i64, offset: i64) -> i64 {
+        start + if self.is_interval { offset } else { offset_before }
     }
 
     /// If `time` is in the second pass of a repeated hour, whose times of day have run, the local time that ends it.
@@ -108,11 +118,19 @@ impl Calendar {
         }
     }
 
-    fn first_from(&self, local: i64) -> Option<i64> {
+    fn first_local_from(&self, local: i64) -> Option<i64> {
         let (today, time) = split(local);
         let later_today = self.times.first_from(time);
         let day = self.dates.first_from(today + i64::from(later_today.is_none()))?;
         let time = if day == today { later_today } else { self.times.first_from(0) };
+        Some(day * SECONDS_A_DAY + i64::from(time?))
+    }
+
+    fn last_local_until(&self, until: i64) -> Option<i64> {
+        let (today, time) = split(until);
+        let earlier_today = self.times.last_until(time);
+        let day = self.dates.last_until(today - i64::from(earlier_today.is_none()))?;
+        let time = if day == today { earlier_today } else { self.times.last_until(SECONDS_A_DAY as u32 - 1) };
         Some(day * SECONDS_A_DAY + i64::from(time?))
     }
 
@@ -121,7 +139,10 @@ impl Calendar {
             return 0;
         }
         let (start, end) = (split(local.start), split(local.end));
-        let earlier_that_day = |(day, time)| self.dates.count(day..day + 1) * u64::from(self.times.count_before(time));
+        let earlier_that_day = |(day, time)| match self.times.count_before(time) {
+            0 => 0,
+            count => u64::from(count) * self.dates.count(day..day + 1),
+        };
         let a_day = u64::from(self.times.count_before(SECONDS_A_DAY as u32));
         self.dates.count(start.0..end.0) * a_day + earlier_that_day(end) - earlier_that_day(start)
     }

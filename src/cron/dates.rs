@@ -57,38 +57,58 @@ struct Month {
 impl Dates {
     /// The first match on or after `day`.
     pub(super) fn first_from(&self, day: i64) -> Option<i64> {
-        let from = date(day)?;
-        let last_year = if self.years.is_some() { i16::MAX } else { from.year() + LONGEST_WAIT };
-        self.by_month(from, last_year).find_map(|(eve, days)| Some(eve + i64::from(days.first()?)))
-    }
-
-    pub(super) fn count(&self, days: Range<i64>) -> u64 {
-        let Some(from) = date(days.start) else { return 0 };
-        let months = self.by_month(from, date(days.end).unwrap_or(Date::MAX).year());
-        months.map(|(eve, matches)| u64::from(matches.below((days.end - eve).clamp(0, 32) as u32).len())).sum()
-    }
-
-    /// For each matching month, the day before it starts and its matching days, from `from` on.
-    fn by_month(&self, from: Date, last_year: i16) -> impl Iterator<Item = (i64, Bits)> {
-        self.years(from.year()..=last_year).flat_map(move |year| {
-            let first_month = if year == from.year() { from.month() as u32 } else { 1 };
-            self.months.at_least(first_month).iter().filter_map(move |month| {
-                let first = Date::new(year, month as i8, 1).ok()?;
-                let eve = Offset::UTC.to_timestamp(first.into()).ok()?.as_second() / SECONDS_A_DAY - 1;
-                let first_weekday = first.weekday().to_sunday_zero_offset() as u32;
-                let days = self.days_in(Month { len: first.days_in_month() as u32, first_weekday });
-                Some((eve, if first <= from { days.at_least(from.day() as u32) } else { days }))
+        let from = date(day);
+        let years = from.year()..=from.year() + self.longest_wait();
+        self.years(years).find_map(|year| {
+            from_month(self.months, year, from).iter().find_map(|month| {
+                let (eve, days) = self.month(year, month)?;
+                Some(eve + i64::from(days.at_least(day_of_month(day, eve)).first()?))
             })
         })
     }
 
-    fn years(&self, within: RangeInclusive<i16>) -> impl Iterator<Item = i16> {
-        let first_from = |from: i16| match &self.years {
-            Some(years) => years.get(years.partition_point(|&year| year < from)).copied(),
-            None => Some(from),
+    /// The last match on or before `day`.
+    pub(super) fn last_until(&self, day: i64) -> Option<i64> {
+        let until = date(day);
+        let years = until.year() - self.longest_wait()..=until.year();
+        self.years(years).rev().find_map(|year| {
+            until_month(self.months, year, until).iter().rev().find_map(|month| {
+                let (eve, days) = self.month(year, month)?;
+                Some(eve + i64::from(days.below(day_of_month(day, eve) + 1).last()?))
+            })
+        })
+    }
+
+    pub(super) fn count(&self, range: Range<i64>) -> u64 {
+        let (from, until) = (date(range.start), date(range.end));
+        let months = self.years(from.year()..=until.year()).flat_map(|year| {
+            let months = until_month(from_month(self.months, year, from), year, until);
+            months.iter().filter_map(move |month| self.month(year, month))
+        });
+        let within = |(eve, days): (i64, Bits)| {
+            days.at_least(day_of_month(range.start, eve)).below(day_of_month(range.end, eve))
         };
-        let years = std::iter::successors(first_from(*within.start()), move |year| first_from(year + 1));
-        years.take_while(move |year| year <= within.end())
+        months.map(|month| u64::from(within(month).len())).sum()
+    }
+
+    /// How many years a search must cover before it gives up.
+    fn longest_wait(&self) -> i16 {
+        if self.years.is_some() { 2 * Date::MAX.year() } else { LONGEST_WAIT }
+    }
+
+    fn years(&self, within: RangeInclusive<i16>) -> impl DoubleEndedIterator<Item = i16> {
+        let listed = self.years.as_deref().unwrap_or_default();
+        let [start, end] = [*within.start(), within.end() + 1].map(|end| listed.partition_point(|&year| year < end));
+        let every = *within.start()..if self.years.is_none() { within.end() + 1 } else { *within.start() };
+        listed[start..end].iter().copied().chain(every)
+    }
+
+    /// The day before a month starts, and the days of it that match.
+    fn month(&self, year: i16, month: u32) -> Option<(i64, Bits)> {
+        let first = Date::new(year, month as i8, 1).ok()?;
+        let eve = Offset::UTC.to_timestamp(first.into()).ok()?.as_second() / SECONDS_A_DAY - 1;
+        let first_weekday = first.weekday().to_sunday_zero_offset() as u32;
+        Some((eve, self.days_in(Month { len: first.days_in_month() as u32, first_weekday })))
     }
 
     fn days_in(&self, month: Month) -> Bits {
@@ -139,8 +159,23 @@ impl Month {
     }
 }
 
-fn date(day: i64) -> Option<Date> {
-    // The first timestamp of all is not a midnight.
-    let second = (day * SECONDS_A_DAY).max(Timestamp::MIN.as_second());
-    Some(Offset::UTC.to_datetime(Timestamp::from_second(second).ok()?).date())
+/// Those `months` of `year` that are not over by `from`.
+fn from_month(months: Bits, year: i16, from: Date) -> Bits {
+    if year == from.year() { months.at_least(from.month() as u32) } else { months }
+}
+
+/// Those `months` of `year` that have begun by `until`.
+fn until_month(months: Bits, year: i16, until: Date) -> Bits {
+    if year == until.year() { months.below(until.month() as u32 + 1) } else { months }
+}
+
+/// Which day of the month after `eve` it is: 0 if it is earlier than that month, and at most 32.
+fn day_of_month(day: i64, eve: i64) -> u32 {
+    (day - eve).clamp(0, 32) as u32
+}
+
+/// The nearest date that has a timestamp.
+fn date(day: i64) -> Date {
+    let end_of_time = if day < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    Offset::UTC.to_datetime(Timestamp::from_second(day * SECONDS_A_DAY).unwrap_or(end_of_time)).date()
 }

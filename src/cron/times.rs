@@ -26,6 +26,22 @@ impl Times {
         Some(join(self.hours.at_least(hour + 1).first()?, self.minutes.first()?, self.seconds.first()?))
     }
 
+    /// The last match at or before `time`, if the day has had one.
+    pub(super) fn last_until(&self, time: u32) -> Option<u32> {
+        let (hour, minute, second) = split(time);
+        if self.hours.contains(hour) {
+            if self.minutes.contains(minute)
+                && let Some(second) = self.seconds.below(second + 1).last()
+            {
+                return Some(join(hour, minute, second));
+            }
+            if let Some(minute) = self.minutes.below(minute).last() {
+                return Some(join(hour, minute, self.seconds.last()?));
+            }
+        }
+        Some(join(self.hours.below(hour).last()?, self.minutes.last()?, self.seconds.last()?))
+    }
+
     /// How many matches are earlier than `time`, which may be the end of the day.
     pub(super) fn count_before(&self, time: u32) -> u32 {
         let (hour, minute, second) = split(time);

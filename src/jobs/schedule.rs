@@ -72,10 +72,8 @@ impl Schedule {
             return Span { first, last: timestamp(beyond - period.as_nanos() as i128) };
         }
         let Schedule::Cron(cron, zone) = self else { return Span::single(first) };
-        // A job that is not behind needs no search backward.
-        let is_behind = self.after(first).is_some_and(|next| next <= until);
-        let last = is_behind.then(|| cron.last_before(later(until, Duration::from_nanos(1)), zone)).flatten();
-        Span { first, last: last.unwrap_or(first) }
+        let last = cron.last_before(later(until, Duration::from_nanos(1)), zone);
+        Span { first, last: last.map_or(first, |last| last.max(first)) }
     }
 
     pub(super) fn count(&self, Span { first, last }: Span) -> Option<u64> {
