@@ -7,9 +7,11 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
-use std::{fs, thread};
+use std::time::{Duration, Instant};
+use std::{array, fs, thread};
 
-use super::Nanos;
+use super::{Nanos, nanos};
+use crate::sync;
 
 const WINDOW: Nanos = 10_000;
 /// How far the bound may be ahead: the window, and room for a counter that runs up to 9% slow.
@@ -66,15 +68,30 @@ pub(super) fn calibrate() {
     STARTED.call_once(|| {
         let calibrate = || {
             if kernel_keeps_time_by_the_counter() {
-                const SAMPLE: u64 = 1 << 32;
-                let counter = quanta::Clock::new();
-                let counts = (WINDOW as u64 * SAMPLE).checked_div(counter.delta_as_nanos(0, SAMPLE)).unwrap_or(0);
+                let (counter, start) = (quanta::Clock::new(), Instant::now());
+                let pause = || thread::sleep(Duration::from_millis(1));
+                let counts = counts_in_window(|| counter.raw(), || nanos(start.elapsed()), pause);
                 COUNTER.get_or_init(|| (counter, Window { counts: AtomicU64::new(counts) }));
             }
         };
         // Without the thread every reading is a true one, which is only slower.
-        _ = thread::Builder::new().name("tickwheel-clock".into()).spawn(calibrate);
+        _ = sync::spawn("tickwheel-clock".into(), calibrate);
     });
+}
+
+/// Measures how far the counter goes in a [`WINDOW`]. quanta's own ratio will not do: it can be far too high if the
+/// thread is held up while quanta takes it.
+fn counts_in_window(count: impl Fn() -> u64, now: impl Fn() -> Nanos, pause: impl Fn()) -> u64 {
+    let mut samples: [u64; 3] = array::from_fn(|_| {
+        // The times enclose the counts, so being held up anywhere can only make the window shorter, which is safe.
+        let (start, first) = (now(), count());
+        pause();
+        let (last, end) = (count(), now());
+        last.saturating_sub(first).saturating_mul(WINDOW as u64).checked_div((end - start) as u64).unwrap_or(0)
+    });
+    // The median, because the counter may run on during a suspend, while the time does not.
+    samples.sort_unstable();
+    samples[1]
 }
 
 /// Linux checks that the counter agrees across cores, and changes its clock source if not.
@@ -103,6 +120,28 @@ mod tests {
             previous = bound;
         }
         window
+    }
+
+    #[test]
+    fn a_stall_or_a_suspend_at_any_point_of_the_calibration_never_lengthens_the_window() {
+        const COUNTS_PER_NANO: u64 = 3;
+        for (stalled_step, time_goes_on) in (0..15).flat_map(|step| [(step, true), (step, false)]) {
+            let (steps, time, counter) = (Cell::new(0), Cell::new(0), Cell::new(0));
+            let step = |length: Nanos| {
+                let stall = if steps.replace(steps.get() + 1) == stalled_step { SECOND / 4 } else { 0 };
+                time.set(time.get() + length + if time_goes_on { stall } else { 0 });
+                counter.set(counter.get() + (length + stall) as u64 * COUNTS_PER_NANO);
+            };
+            let counts =
+                counts_in_window(|| (step(10), counter.get()).1, || (step(20), time.get()).1, || step(1_000_000));
+            let exact = WINDOW as u64 * COUNTS_PER_NANO;
+            assert!((exact * 99 / 100..=exact).contains(&counts), "{counts} with a stall at step {stalled_step}");
+        }
+    }
+
+    #[test]
+    fn a_tick_of_100_microseconds_is_long_enough_for_the_counter() {
+        assert!(crate::clock::Clock::new(None, Duration::from_micros(100)).fast);
     }
 
     #[test]

@@ -2,12 +2,16 @@
 
 mod fast;
 mod manual;
+#[cfg(feature = "test-util")]
+mod tokio;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub(crate) use manual::Listener;
 pub use manual::ManualClock;
+#[cfg(feature = "test-util")]
+pub(crate) use tokio::{TokioClock, catch_quietly};
 
 /// Monotonic time, in nanoseconds from the clock's origin. Arithmetic saturates, at 292 years, into [`NEVER`].
 pub(crate) type Nanos = i64;
@@ -85,11 +89,19 @@ impl Moment {
 
 #[derive(Debug)]
 pub(crate) struct Clock {
-    manual: Option<ManualClock>,
+    source: Source,
     origin: Instant,
     tick_nanos: u64,
     /// Whether the tick is long enough to hide the fast counter's margin.
     fast: bool,
+}
+
+#[derive(Debug)]
+enum Source {
+    System,
+    Manual(ManualClock),
+    #[cfg(feature = "test-util")]
+    Tokio(TokioClock),
 }
 
 impl Clock {
@@ -99,7 +111,13 @@ impl Clock {
             fast::calibrate();
         }
         let origin = manual.as_ref().map_or(*ORIGIN, ManualClock::origin);
-        Clock { manual, origin, tick_nanos: nanos(tick) as u64, fast }
+        Clock { source: manual.map_or(Source::System, Source::Manual), origin, tick_nanos: nanos(tick) as u64, fast }
+    }
+
+    /// A clock whose first tick starts now, so that in paused time a whole number of ticks from now needs no rounding.
+    #[cfg(feature = "test-util")]
+    pub(crate) fn of_runtime(runtime: TokioClock, tick: Duration) -> Clock {
+        Clock { origin: runtime.now(), source: Source::Tokio(runtime), tick_nanos: nanos(tick) as u64, fast: false }
     }
 
     pub(crate) fn tick(&self) -> Duration {
@@ -107,15 +125,21 @@ impl Clock {
     }
 
     pub(crate) fn manual(&self) -> Option<&ManualClock> {
-        self.manual.as_ref()
+        if let Source::Manual(manual) = &self.source { Some(manual) } else { None }
     }
 
     pub(crate) fn now(&self) -> Nanos {
-        self.manual.as_ref().map_or_else(|| nanos(self.origin.elapsed()), ManualClock::elapsed)
+        self.manual().map_or_else(|| nanos(self.now_instant() - self.origin), ManualClock::elapsed)
     }
 
+    #[inline]
     pub(crate) fn now_instant(&self) -> Instant {
-        self.manual.as_ref().map_or_else(Instant::now, ManualClock::now)
+        match &self.source {
+            Source::System => Instant::now(),
+            Source::Manual(manual) => manual.now(),
+            #[cfg(feature = "test-util")]
+            Source::Tokio(runtime) => runtime.now(),
+        }
     }
 
     /// A time that is not before now, and at most a small part of a tick after. It never goes back on one thread.
@@ -136,7 +160,7 @@ impl Clock {
     }
 
     pub(crate) fn moment(&self) -> Moment {
-        let (wall, now) = match &self.manual {
+        let (wall, now) = match self.manual() {
             Some(manual) => manual.wall_and_elapsed(),
             // In this order, a pause between the readings makes wall deadlines late rather than early.
             None => (SystemTime::now(), self.now()),

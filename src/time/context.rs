@@ -2,21 +2,35 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop};
 use std::time::Instant;
 
-use crate::Timer;
+use super::paused;
+use crate::clock::Clock;
 use crate::sync::per_thread;
-use crate::timer::Binding;
+use crate::timer::{Binding, Timer};
 
 per_thread! {
-    /// Innermost last, each with the number of its guard.
-    static ENTERED: RefCell<Vec<(u64, Binding)>> = RefCell::new(Vec::new());
+    /// Innermost last, each with the number of its guard. It has no destructor, so that it still works inside the
+    /// destructors of other thread-locals.
+    static ENTERED: RefCell<ManuallyDrop<Vec<(u64, Binding)>>> = RefCell::new(ManuallyDrop::new(Vec::new()));
+}
+per_thread! {
+    static THREAD_EXIT: ThreadExit = ThreadExit;
 }
 
-/// The entered timer. There is none while the thread's locals are being destroyed.
+/// Frees [`ENTERED`] as the thread ends, with the timers whose guards were forgotten.
+struct ThreadExit;
+
+impl Drop for ThreadExit {
+    fn drop(&mut self) {
+        _ = ENTERED.try_with(|entered| mem::take(&mut **entered.borrow_mut()));
+    }
+}
+
 #[inline]
 fn entered() -> Option<Binding> {
-    ENTERED.try_with(|entered| Some(entered.borrow().last()?.1.clone())).ok()?
+    ENTERED.with(|entered| Some(entered.borrow().last()?.1.clone()))
 }
 
 #[inline]
@@ -24,10 +38,19 @@ pub(super) fn current() -> Binding {
     entered().unwrap_or(Binding::GLOBAL)
 }
 
-/// The time by the current timer's clock. It does not start the global timer.
+/// The time for sleeps on the current timer. It does not start the global timer.
 #[inline]
 pub(super) fn now() -> Instant {
-    entered().map_or_else(Instant::now, |timer| timer.clock().now_instant())
+    match entered() {
+        Some(timer) => now_by(timer.clock()),
+        None => paused::now().unwrap_or_else(Instant::now),
+    }
+}
+
+/// The time for sleeps on a timer with this clock.
+#[inline]
+pub(super) fn now_by(clock: &Clock) -> Instant {
+    clock.manual().is_none().then(paused::now).flatten().unwrap_or_else(|| clock.now_instant())
 }
 
 /// Keeps a timer current on this thread. See [`Timer::enter`].
@@ -44,6 +67,8 @@ impl Timer {
     ///
     /// Guards nest, and may be dropped in any order. A future stays with the timer that it was made on.
     pub fn enter(&self) -> EnterGuard {
+        // The first use registers the destructor.
+        _ = THREAD_EXIT.try_with(|_| ());
         let binding = self.bind();
         ENTERED.with(|entered| {
             let mut entered = entered.borrow_mut();
@@ -57,10 +82,15 @@ impl Timer {
 impl Drop for EnterGuard {
     fn drop(&mut self) {
         // Dropped after the borrow has ended, since the last hold on a timer calls its driver's waker.
-        let _binding = ENTERED.try_with(|entered| {
+        let _binding = ENTERED.with(|entered| {
             let mut entered = entered.borrow_mut();
             let position = entered.iter().rposition(|&(number, _)| number == self.number)?;
-            Some(entered.remove(position))
+            let (_, binding) = entered.remove(position);
+            // `ThreadExit` has been dropped already, so nothing else will free the list.
+            if THREAD_EXIT.try_with(|_| ()).is_err() {
+                entered.shrink_to_fit();
+            }
+            Some(binding)
         });
     }
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use hyper::rt;
 
-use super::Sleep;
-use crate::Timer;
+use super::context;
+use super::sleep::Sleep;
+use crate::timer::Timer;
 
 impl rt::Sleep for Sleep {}
 
@@ -20,7 +21,7 @@ impl rt::Timer for Timer {
     }
 
     fn now(&self) -> Instant {
-        Timer::now(self)
+        context::now_by(self.clock())
     }
 
     fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {

@@ -5,9 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::{Instant, Sleep, sleep, sleep_until};
+use super::instant::Instant;
+use super::sleep::{Sleep, sleep, sleep_until};
+use crate::cadence::Cadence;
 use crate::clock::{self, Nanos};
-use crate::{Cadence, Timer};
+use crate::timer::Timer;
 
 /// As in tokio, a tick no later than this was not missed, so that ordinary lateness never shifts the schedule.
 const TOLERANCE: Nanos = 5_000_000;
@@ -92,12 +94,21 @@ impl Interval {
         let (due, tick) = (self.next.at(), self.next.deadline());
         let now = if self.when_missed == MissedTickBehavior::Burst { due } else { self.next.clock().now() };
         let cadence = match self.when_missed {
-            MissedTickBehavior::Delay if now.saturating_sub(due) > TOLERANCE => Cadence::SinceStart,
+            MissedTickBehavior::Delay if self.was_delayed(due, now) => Cadence::SinceStart,
             MissedTickBehavior::Skip if now.saturating_sub(due) > TOLERANCE => Cadence::SkipMissed,
             _ => Cadence::FixedRate,
         };
         self.next.move_to(clock::saturate(cadence(self.period).next_run(due.into(), now.into(), || now.into())));
         Poll::Ready(tick)
+    }
+
+    /// Whether a tick was taken late enough to shift the schedule. Rounding up to the timer's resolution does not count,
+    /// or a coarse timer would shift it each time, unless that made the next tick due as well.
+    fn was_delayed(&self, due: Nanos, now: Nanos) -> bool {
+        let clock = self.next.clock();
+        let fires_at = clock.start_of(clock.tick_for(due));
+        let late_from = if now.saturating_sub(due) < clock::nanos(self.period) { fires_at } else { due };
+        now.saturating_sub(late_from) > TOLERANCE
     }
 
     /// Puts the next tick one period from now.

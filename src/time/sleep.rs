@@ -7,11 +7,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use super::context;
 use super::fairness::Stamp;
-use super::{Instant, context};
-use crate::Timer;
+use super::instant::Instant;
+use super::paused::TokioAlarm;
 use crate::clock::{Clock, Nanos};
-use crate::timer::{Binding, Filed};
+use crate::timer::{Binding, Filed, Timer};
 
 /// Waits until `duration` has passed, on the [current](Timer::enter) timer.
 #[inline(always)]
@@ -50,6 +51,8 @@ pub struct Sleep {
     at: Nanos,
     stamp: Stamp,
     armed: Option<Armed>,
+    /// Only in tests, on a runtime that can pause. Its clock then replaces the timer's.
+    tokio: Option<TokioAlarm>,
 }
 
 /// Nothing touches a shard until a poll finds that the sleep has to wait.
@@ -74,7 +77,10 @@ impl WakerId {
 impl Sleep {
     #[inline(always)]
     pub(super) fn new(timer: Binding, at: impl FnOnce(&Clock) -> Nanos) -> Sleep {
-        Sleep { at: at(timer.clock()), timer, stamp: Stamp::now(), armed: None }
+        let clock = timer.clock();
+        let tokio = TokioAlarm::new(clock);
+        let at = at(tokio.as_ref().map_or(clock, TokioAlarm::clock));
+        Sleep { timer, at, stamp: Stamp::now(), armed: None, tokio }
     }
 
     /// When it finishes.
@@ -105,7 +111,14 @@ impl Sleep {
 
     #[inline(always)]
     pub(super) fn clock(&self) -> &Clock {
-        self.timer.clock()
+        self.tokio.as_ref().map_or_else(|| self.timer.clock(), TokioAlarm::clock)
+    }
+
+    /// The timer's tick on which it is due.
+    #[inline(always)]
+    fn tick(&self) -> u64 {
+        let clock = self.timer.clock();
+        clock.tick_for(if self.tokio.is_some() { clock.nanos_at(self.deadline().into()) } else { self.at })
     }
 
     pub(super) fn at(&self) -> Nanos {
@@ -115,17 +128,25 @@ impl Sleep {
     #[inline]
     pub(super) fn move_to(&mut self, at: Nanos) {
         (self.at, self.stamp) = (at, Stamp::now());
-        let Some(armed) = &mut self.armed else { return };
-        let tick = self.timer.clock().tick_for(at);
-        // If the entry has fired, a poll is on its way, and that will arm it again.
-        if std::mem::replace(&mut armed.tick, tick) != tick && !self.timer.refile(armed.entry, tick) {
-            self.armed = None;
+        if let Some(alarm) = &mut self.tokio {
+            alarm.move_to(at);
+        }
+        let Some(armed) = self.armed else { return };
+        let tick = self.tick();
+        if tick != armed.tick {
+            // If the entry has fired, a poll is on its way, and that will arm it again.
+            self.armed = self.timer.refile(armed.entry, tick).then_some(Armed { tick, ..armed });
         }
     }
 
     /// Says whether it was armed.
     #[inline]
     pub(super) fn disarm(&mut self) -> bool {
+        self.tokio.as_mut().is_some_and(TokioAlarm::disarm) | self.leave_timer()
+    }
+
+    #[inline]
+    fn leave_timer(&mut self) -> bool {
         let Some(Armed { entry, tick, .. }) = self.armed else { return false };
         self.armed = None;
         self.timer.withdraw(entry, tick);
@@ -134,8 +155,8 @@ impl Sleep {
 
     #[inline]
     fn arm(&mut self, waker: &Waker) {
-        self.disarm();
-        let (waker, tick) = (waker.clone(), self.clock().tick_for(self.at));
+        self.leave_timer();
+        let (waker, tick) = (waker.clone(), self.tick());
         let id = WakerId::of(&waker);
         let entry = self.timer.file(tick, waker).expect("a sleep can never finish: its timer's driver was dropped");
         self.armed = Some(Armed { entry, tick, waker: id });
@@ -155,6 +176,8 @@ impl Future for Sleep {
                 return Poll::Ready(());
             }
             context.waker().wake_by_ref();
+        } else if sleep.tokio.as_mut().is_some_and(|alarm| alarm.arm(sleep.at, context.waker())) {
+            sleep.leave_timer();
         } else if sleep
             .armed
             .is_none_or(|armed| armed.waker != WakerId::of(context.waker()) || sleep.timer.is_stranded())
@@ -169,7 +192,7 @@ impl Future for Sleep {
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        self.disarm();
+        self.leave_timer();
     }
 }
 

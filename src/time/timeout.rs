@@ -5,8 +5,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::error::Elapsed;
-use super::{Instant, Sleep, sleep, sleep_until};
-use crate::Timer;
+use super::instant::Instant;
+use super::sleep::{Sleep, sleep, sleep_until};
+use crate::timer::Timer;
 
 /// Gives `future` until `duration` has passed to finish, on the [current](Timer::enter) timer.
 #[inline]
@@ -19,6 +20,29 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
     Timeout { limit: sleep_until(deadline), future: future.into_future() }
 }
+
+/// [`timeout`] and [`timeout_at`] as methods of every future, in place of tokio-util's `FutureExt`.
+pub trait FutureExt: Future {
+    /// As [`time::timeout`](timeout).
+    #[inline]
+    fn timeout(self, duration: Duration) -> Timeout<Self>
+    where
+        Self: Sized,
+    {
+        timeout(duration, self)
+    }
+
+    /// As [`time::timeout_at`](timeout_at).
+    #[inline]
+    fn timeout_at(self, deadline: Instant) -> Timeout<Self>
+    where
+        Self: Sized,
+    {
+        timeout_at(deadline, self)
+    }
+}
+
+impl<F: Future + ?Sized> FutureExt for F {}
 
 impl Timer {
     /// As [`time::timeout`](timeout), on this timer.

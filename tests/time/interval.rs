@@ -1,5 +1,5 @@
-use tickwheel::ManualClock;
 use tickwheel::time::{self, Duration, MissedTickBehavior};
+use tickwheel::{ManualClock, Timer};
 
 use crate::support::*;
 
@@ -28,6 +28,27 @@ fn missed_ticks_burst_delay_or_are_skipped() {
 #[test]
 fn a_tick_up_to_5_ms_late_was_not_missed() {
     assert_eq!(ticks_after(15, MissedTickBehavior::Delay), [15, 20, 30, 40, 50]);
+}
+
+/// When the first `count` ticks are taken on a timer with a 16 ms resolution, whose driver is never late.
+fn delayed_ticks_on_a_coarse_timer(period: u64, count: usize) -> Vec<u128> {
+    let (mut bench, probe, mut taken) = (Bench::with(Timer::builder().tick(ms(16))), Probe::new(), Vec::new());
+    let mut interval = bench.timer.interval(ms(period));
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while taken.len() < count {
+        if interval.poll_tick(&mut probe.context()).is_ready() {
+            taken.push((bench.timer.now() - bench.start).as_millis());
+        } else {
+            assert!((0..100).any(|_| (bench.jump(16), probe.wakes() > 0).1));
+        }
+    }
+    taken
+}
+
+#[test]
+fn a_coarse_timer_makes_delay_neither_drift_nor_burst() {
+    assert_eq!(delayed_ticks_on_a_coarse_timer(100, 1002)[1000..], [100_000, 100_112]);
+    assert_eq!(delayed_ticks_on_a_coarse_timer(2, 4), [0, 16, 32, 48]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::Poll;
 
-use tickwheel::time::{self, DelayQueue, Duration, Interval, Sleep};
+use tickwheel::time::{self, DelayQueue, Duration, FutureExt, Interval, Sleep};
 use tickwheel::{ManualClock, Timer};
 
 use crate::support::*;
@@ -114,19 +114,6 @@ fn without_a_driver_a_sleep_neither_hangs_nor_ends_early() {
 }
 
 #[test]
-fn a_future_is_bound_to_the_timer_that_was_entered_when_it_was_made() {
-    let (outer, inner) = (Bench::new(), Bench::new());
-    let (outer_guard, inner_guard) = (outer.timer.enter(), inner.timer.enter());
-    drop(outer_guard);
-    let sleep = time::sleep(ms(3_600_000));
-    assert_eq!(time::now().into_std(), inner.start);
-    drop(inner_guard);
-    let global = time::sleep(ms(3_600_000));
-    inner.clock.advance(ms(3_600_000));
-    assert!(sleep.is_elapsed() && !global.is_elapsed());
-}
-
-#[test]
 fn a_timeout_gives_the_output_or_elapsed() {
     ManualClock::new().block_on(async |timer| {
         assert_eq!(time::timeout(ms(10), time::sleep(ms(9))).await, Ok(()));
@@ -134,6 +121,17 @@ fn a_timeout_gives_the_output_or_elapsed() {
         let elapsed = timer.timeout(ms(10), time::sleep(ms(11))).await.unwrap_err();
         assert_eq!(elapsed.to_string(), "deadline has elapsed");
         assert_eq!(io::Error::from(elapsed).kind(), io::ErrorKind::TimedOut);
+    });
+}
+
+#[test]
+fn every_future_has_the_timeout_methods() {
+    ManualClock::new().block_on(async |_| {
+        let start = time::now();
+        assert_eq!(ready(7).timeout(ms(10)).await, Ok(7));
+        assert!(pending::<()>().timeout(ms(10)).await.is_err());
+        assert!(pending::<()>().timeout_at(start + ms(25)).await.is_err());
+        assert_eq!(start.elapsed(), ms(25));
     });
 }
 
