@@ -54,7 +54,7 @@ pub use {
 
 #[cfg(feature = "cron")]
 pub mod cron;
-#[cfg(feature = "jobs")]
+#[cfg(any(feature = "jobs", feature = "postgres"))]
 pub mod jobs;
 
 #[cfg(feature = "cron")]

@@ -42,7 +42,11 @@ impl Database {
     /// A schema of its own on the server that `.ci/postgres` starts.
     #[cfg(feature = "postgres")]
     pub fn postgres() -> Database {
-        let server = std::env::var("TICKWHEEL_POSTGRES_URL").expect("this runs under .ci/postgres");
+        Database::on(&std::env::var("TICKWHEEL_POSTGRES_URL").expect("this runs under .ci/postgres"))
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn on(server: &str) -> Database {
         let schema = format!("test_{}", fastrand::u64(..));
         let address = format!("{server}?sslmode=disable&options=-csearch_path%3D{schema}");
         let database = Database { address, admin: Admin::Postgres { schema: schema.clone() } };

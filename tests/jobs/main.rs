@@ -26,12 +26,16 @@ macro_rules! on_both_stores {
 }
 
 mod calls;
+#[cfg(all(unix, feature = "postgres"))]
+mod connecting;
 mod database;
 mod failures;
 mod files;
 mod ledger;
 mod nodes;
 mod overlap;
+#[cfg(all(unix, feature = "postgres"))]
+mod private;
 #[cfg(unix)]
 mod processes;
 #[cfg(feature = "postgres")]

@@ -128,13 +128,14 @@ mod on_postgres {
 
     use super::*;
     use crate::ledger::balance;
+    use crate::private::PrivateServer;
 
     const LEASE: u32 = 3;
 
     /// Runs three nodes under load through a `fault`, which is given the process that is running the endless job.
     /// Then checks the history against the schedules, and against what the handlers say that they did.
-    fn the_books_balance(lease: u32, fault: impl FnOnce(&Cluster, u32)) -> (Cluster, usize) {
-        let mut cluster = Cluster::new(Database::postgres());
+    fn the_books_balance(database: Database, lease: u32, fault: impl FnOnce(&Cluster, u32)) -> (Cluster, usize) {
+        let mut cluster = Cluster::new(database);
         (0..3).for_each(|_| cluster.spawn(Some(lease)));
         wait_until(60, || cluster.database.count("tickwheel_nodes") == 3);
         let first = Timestamp::now() + secs(1);
@@ -195,7 +196,7 @@ mod on_postgres {
     #[test]
     #[ignore = "needs PostgreSQL"]
     fn through_a_stall_within_the_lease_each_occurrence_starts_exactly_once() {
-        let (_, interruptions) = the_books_balance(60, |cluster, _| {
+        let (_, interruptions) = the_books_balance(Database::postgres(), 60, |cluster, _| {
             cluster.database.sql("BEGIN; LOCK TABLE tickwheel_jobs; SELECT pg_sleep(3); COMMIT");
         });
         assert_eq!(interruptions, 0);
@@ -204,7 +205,7 @@ mod on_postgres {
     #[test]
     #[ignore = "needs PostgreSQL"]
     fn the_books_balance_after_kill_9() {
-        let (cluster, _) = the_books_balance(LEASE, |cluster, victim| {
+        let (cluster, _) = the_books_balance(Database::postgres(), LEASE, |cluster, victim| {
             signal("KILL", victim);
             wait_until(60, || cluster.events("end", "endless").len() == 1);
         });
@@ -214,7 +215,7 @@ mod on_postgres {
     #[test]
     #[ignore = "needs PostgreSQL"]
     fn the_books_balance_after_sigstop_past_the_lease() {
-        let (cluster, _) = the_books_balance(LEASE, |cluster, victim| {
+        let (cluster, _) = the_books_balance(Database::postgres(), LEASE, |cluster, victim| {
             signal("STOP", victim);
             wait_until(60, || cluster.events("end", "endless").len() == 1);
             signal("CONT", victim);
@@ -228,14 +229,14 @@ mod on_postgres {
     #[test]
     #[ignore = "needs PostgreSQL"]
     fn the_books_balance_after_the_database_crashes_and_restarts() {
-        let (cluster, _) = the_books_balance(LEASE, |cluster, _| {
-            let control = format!("{}/ctl", env::var("TICKWHEEL_POSTGRES_DIR").unwrap());
-            assert!(Command::new(&control).args(["stop", "-m", "immediate"]).status().unwrap().success());
+        let server = PrivateServer::start("");
+        let (cluster, _) = the_books_balance(Database::on(&server.url()), LEASE, |cluster, _| {
+            server.control(&["stop", "--mode=immediate"]);
             let refusal = cluster.client.jobs();
             // Past the lease and the misfire threshold.
             thread::sleep(secs(6));
             let cancelled_alone = cluster.events("end", "endless").len();
-            assert!(Command::new(&control).arg("start").status().unwrap().success());
+            server.control(&["start"]);
             assert!(matches!(refusal, Err(Error::Database(_))));
             assert_eq!(cancelled_alone, 1, "a handler is cancelled when the lease cannot be renewed");
         });

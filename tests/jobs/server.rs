@@ -1,7 +1,5 @@
-//! Reaching PostgreSQL: URLs, TLS, passwords and servers that misbehave.
+//! PostgreSQL servers that are busy, unusual or misbehave.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, thread};
@@ -13,94 +11,6 @@ use crate::database::Database;
 use crate::ledger::balance;
 use crate::relay::{intercept, relay};
 use crate::world::*;
-
-fn refusal(url: &str) -> String {
-    let error = Store::postgres(url).unwrap_err();
-    assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
-    error.to_string()
-}
-
-/// What connecting says about a server on loopback that does only this.
-fn refusal_by(options: &str, serve: impl FnOnce(TcpStream) + Send) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| serve(listener.accept().unwrap().0));
-        refusal(&format!("postgres://user:hunter2@{}/jobs?{options}", listener.local_addr().unwrap()))
-    })
-}
-
-#[test]
-fn a_bad_url_is_refused_with_the_reason_and_never_the_password() {
-    for (url, reason) in [
-        ("mysql://user:hunter2@localhost/jobs", "must start with postgres://"),
-        ("postgres://user:a@b?hunter2=c@localhost/jobs", "%40"),
-        ("postgres://user:hunter2/jobs", "port"),
-        ("postgres://localhost/jobs?password=a&hunter2=b", "%26"),
-        ("postgres://user:hunter2@localhost/jobs?colour=red", "colour"),
-        ("postgres://user:hunter2@localhost/jobs?sslmode=sometimes", "verify-full"),
-        ("postgres://user:hunter2@localhost/jobs?sslmode=verify-ca&sslrootcert=/missing.pem", "/missing.pem"),
-    ] {
-        assert!(refusal(url).contains(reason), "{}", refusal(url));
-    }
-}
-
-#[test]
-fn a_mode_that_needs_tls_sends_nothing_to_a_server_without_it() {
-    let error = refusal_by("sslmode=require", |mut client| {
-        client.read_exact(&mut [0; 8]).unwrap();
-        client.write_all(b"N").unwrap();
-        assert_eq!(client.read(&mut [0]).unwrap(), 0);
-    });
-    assert!(error.contains("does not support TLS"), "{error}");
-}
-
-#[test]
-fn a_server_that_never_answers_is_given_up_on() {
-    let error = refusal_by("", |mut client| _ = client.read_to_end(&mut Vec::new()));
-    assert!(error.contains("did not answer"), "{error}");
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_wrong_password_is_named_as_the_cause_but_not_shown() {
-    let server = env::var("TICKWHEEL_POSTGRES_URL").unwrap();
-    let url = format!("postgres://tickwheel:hunter2@{}", server.split_once('@').unwrap().1);
-    assert!(refusal(&url).contains("password authentication failed"));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn each_sslmode_encrypts_and_verifies_what_it_says() {
-    let database = Database::postgres();
-    let folder = env::var("TICKWHEEL_POSTGRES_DIR").unwrap();
-    let (authority, stranger) = (format!("&sslrootcert={folder}/ca.crt"), format!("&sslrootcert={folder}/server.crt"));
-    let cases = [
-        ("127.0.0.1", "disable", "", Ok(false)),
-        ("127.0.0.1", "prefer", "", Ok(true)),
-        ("127.0.0.1", "require", "", Ok(true)),
-        ("127.0.0.1", "require", &stranger, Err("UnknownIssuer")),
-        ("127.0.0.1", "verify-ca", &authority, Ok(true)),
-        ("127.0.0.1", "verify-full", &authority, Err("not valid for name")),
-        ("localhost", "verify-full", &authority, Ok(true)),
-        ("localhost", "verify-full", &stranger, Err("UnknownIssuer")),
-        ("localhost", "verify-full", "", Err("certificate")),
-    ];
-    for (case, (host, mode, roots, expected)) in cases.into_iter().enumerate() {
-        let options = format!("sslmode={mode}{roots}&application_name=case{case}");
-        let url = database.address.replace("127.0.0.1", host).replace("sslmode=disable", &options);
-        match expected {
-            Err(reason) => assert!(refusal(&url).contains(reason), "{options}: {}", refusal(&url)),
-            Ok(encrypted) => {
-                let _store = Store::postgres(&url).unwrap();
-                let sessions = "pg_stat_ssl JOIN pg_stat_activity USING (pid)";
-                assert_eq!(
-                    database.count(&format!("{sessions} WHERE application_name = 'case{case}' AND ssl = {encrypted}")),
-                    1
-                );
-            }
-        }
-    }
-}
 
 #[test]
 #[ignore = "needs PostgreSQL"]

@@ -6,13 +6,11 @@ mod connection;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod row;
+#[cfg(feature = "jobs")]
 mod sqlite;
 mod tables;
-#[cfg(feature = "postgres")]
-mod tls;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use connection::Connection;
@@ -49,14 +47,16 @@ impl Store {
     /// # Errors
     ///
     /// If the file cannot be opened, is not a database or has a newer format. It is then left as it was.
-    pub fn sqlite(path: impl AsRef<Path>) -> Result<Store, Error> {
+    #[cfg(feature = "jobs")]
+    pub fn sqlite(path: impl AsRef<std::path::Path>) -> Result<Store, Error> {
         let connection = shared(sqlite::Sqlite::open(path.as_ref())?);
         Ok(Store { calls: connection.clone(), node: connection.clone(), spare: connection })
     }
 
-    /// Connects to PostgreSQL 12 or later, at a URL such as `postgres://user:password@host/database`.
+    /// Connects to PostgreSQL 12 or later, with a connection string as `psql` takes it: a URL such as
+    /// `postgres://user:password@host/database`, or `key=value` pairs.
     ///
-    /// `sslmode` and `sslrootcert` mean what they do to libpq. The tables go in the first schema of the search path.
+    /// The `PG*` variables supply what it leaves out. The tables go in the first schema of the search path.
     ///
     /// # Errors
     ///

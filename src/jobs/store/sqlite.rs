@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
-use rusqlite::types::Assign;
 use rusqlite::{CachedStatement, ErrorCode, ToSql, params_from_iter};
 
 use super::Tables;
@@ -28,7 +27,7 @@ const SQL: Sql = Sql {
         CREATE TABLE tickwheel_history (
             job_id TEXT NOT NULL, number INTEGER NOT NULL, recorded_at INTEGER NOT NULL, record TEXT NOT NULL
         ) STRICT;",
-    now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+    now: "CAST((julianday() - 2440587.5) * 86400000 AS INTEGER)",
     skip_locked: "",
     row_address: "rowid",
     read: READ,
@@ -86,7 +85,9 @@ impl Sqlite {
         // Of two that switch a file to WAL at once, one is refused without waiting.
         let mut tries = 1..100;
         while let Err(error) = sqlite.0.execute_batch(SETTINGS) {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || tries.next().is_none() {
+            let busy =
+                matches!(&error, rusqlite::Error::SqliteFailure(cause, _) if cause.code == ErrorCode::DatabaseBusy);
+            if !busy || tries.next().is_none() {
                 return Err(failed(error));
             }
             thread::sleep(Duration::from_millis(10));
@@ -116,7 +117,7 @@ impl Connection for Sqlite {
     }
 
     fn execute(&mut self, sql: &str, params: &[Param]) -> Result<usize, Error> {
-        self.prepare(sql)?.execute(params_from_iter(params)).map_err(failed)
+        self.prepare(sql)?.execute(bind(params)).map_err(failed)
     }
 
     fn query(&mut self, sql: &str, params: &[Param], read: Reader) -> Result<(), Error> {
@@ -126,7 +127,7 @@ impl Connection for Sqlite {
     fn query_each(&mut self, sql: &str, inputs: &[&[Param]], read: Reader) -> Result<(), Error> {
         let mut statement = self.prepare(sql)?;
         for input in inputs {
-            let mut rows = statement.query(params_from_iter(*input)).map_err(failed)?;
+            let mut rows = statement.query(bind(input)).map_err(failed)?;
             while let Some(row) = rows.next().map_err(failed)? {
                 read(row)?;
             }
@@ -136,18 +137,19 @@ impl Connection for Sqlite {
 
     fn write_each(&mut self, sql: &str, inputs: &[&[Param]]) -> Result<Vec<bool>, Error> {
         let mut statement = self.prepare(sql)?;
-        inputs.iter().map(|input| Ok(statement.execute(params_from_iter(*input)).map_err(failed)? > 0)).collect()
+        inputs.iter().map(|input| Ok(statement.execute(bind(input)).map_err(failed)? > 0)).collect()
     }
 }
 
-impl ToSql for Param<'_> {
-    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
-        match *self {
-            Param::Int(value) => value.to_sql(slot),
-            Param::Text(text) => text.to_sql(slot),
-            Param::Bytes(bytes) => bytes.to_sql(slot),
+/// `ToSql` itself differs between the versions of rusqlite, so only its own implementations are used.
+fn bind<'a>(params: &'a [Param]) -> impl rusqlite::Params + 'a {
+    params_from_iter(params.iter().map(|param| -> &dyn ToSql {
+        match param {
+            Param::Int(value) => value,
+            Param::Text(text) => text,
+            Param::Bytes(bytes) => bytes,
         }
-    }
+    }))
 }
 
 impl Columns for rusqlite::Row<'_> {

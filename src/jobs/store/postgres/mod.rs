@@ -1,16 +1,19 @@
 //! PostgreSQL. A batch is one statement over arrays, so its round trips do not depend on its size.
 
+mod conninfo;
+mod server;
+mod tls;
+
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::runtime::{self, Handle, Runtime};
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Config, Row, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Row, Statement};
 
+use self::server::PATIENCE;
 use super::connection::{Columns, Connection, Param, Reader, Sql};
-use super::tls;
 use crate::jobs::Error;
 
 /// Batch writes that can be refused return the place, from 1, of each input that was not.
@@ -82,9 +85,6 @@ const SETTINGS: &str = "
     SET enable_mergejoin = off;
     SET jit = off;";
 
-/// How long to wait for a server that says nothing.
-const PATIENCE: Duration = Duration::from_secs(10);
-
 /// A connection that is made again whenever it is needed and has gone.
 pub(super) struct Postgres {
     server: Arc<Server>,
@@ -92,8 +92,7 @@ pub(super) struct Postgres {
 }
 
 struct Server {
-    config: Config,
-    tls: MakeRustlsConnect,
+    hosts: server::Server,
     /// Drives the sockets on a thread of its own, so that callers only wait, which they may do in any runtime or none.
     io: Handle,
     runtime: Option<Runtime>,
@@ -107,11 +106,13 @@ struct Session {
 
 impl Postgres {
     pub(super) fn several<const N: usize>(url: &str) -> Result<[Postgres; N], Error> {
-        let (config, tls) = tls::configure(url)?;
+        let hosts = server::Server::new(url);
+        let hosts =
+            hosts.map_err(|reason| Error::Invalid(format!("the PostgreSQL connection string is wrong: {reason}")))?;
         let mut builder = runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("tickwheel-postgres").enable_all().build();
         let runtime = runtime.map_err(Error::database)?;
-        let server = Arc::new(Server { config, tls, io: runtime.handle().clone(), runtime: Some(runtime) });
+        let server = Arc::new(Server { hosts, io: runtime.handle().clone(), runtime: Some(runtime) });
         Ok([(); N].map(|()| Postgres { server: Arc::clone(&server), session: None }))
     }
 
@@ -121,14 +122,11 @@ impl Postgres {
         work: impl AsyncFnOnce(&mut Session) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T, Error> {
         let _context = self.server.io.enter();
-        let session = self.session.take();
-        let request = tokio::time::timeout(PATIENCE, async {
-            let mut session = match session {
-                Some(session) => session,
-                None => self.server.connect().await?,
-            };
-            work(&mut session).await.map(|value| (session, value))
-        });
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => pollster::block_on(tokio::task::unconstrained(self.server.connect()))?,
+        };
+        let request = tokio::time::timeout(PATIENCE, async { work(&mut session).await.map(|value| (session, value)) });
         // Inside a task, tokio would otherwise make the timeout wait for a yield that never comes.
         let answer = pollster::block_on(tokio::task::unconstrained(request));
         let answer = answer.map_err(|_| Error::Database(format!("the server did not answer within {PATIENCE:?}")))?;
@@ -146,10 +144,13 @@ impl Postgres {
 }
 
 impl Server {
-    async fn connect(&self) -> Result<Session, tokio_postgres::Error> {
-        let (client, socket) = self.config.connect(self.tls.clone()).await?;
-        let session = Session { client, statements: HashMap::new(), socket: self.io.spawn(socket).abort_handle() };
-        session.client.batch_execute(SETTINGS).await?;
+    async fn connect(&self) -> Result<Session, Error> {
+        let (client, mut socket) = self.hosts.connect(None).await.map_err(Error::database)?;
+        let socket =
+            self.io.spawn(async move { while let Some(Ok(_)) = poll_fn(|cx| socket.poll_message(cx)).await {} });
+        let session = Session { client, statements: HashMap::new(), socket: socket.abort_handle() };
+        let set = tokio::time::timeout(PATIENCE, session.client.batch_execute(SETTINGS)).await;
+        set.map_err(|_| Error::database(server::silence(PATIENCE)))?.map_err(Error::database)?;
         Ok(session)
     }
 }

@@ -1,137 +1,122 @@
-//! Reading a PostgreSQL URL, with libpq's `sslmode` and `sslrootcert`, which the driver lacks.
+//! libpq's TLS settings, on the library that libpq uses, so that the same certificates are accepted.
 
-use std::sync::Arc;
+use std::fs;
+use std::path::Path;
 
-use percent_encoding::percent_decode_str;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tokio_postgres::Config;
+use openssl::error::ErrorStack;
+use openssl::pkey::PKey;
+use openssl::ssl::{SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion};
+use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
+use openssl::x509::verify::X509VerifyFlags;
+use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::jobs::Error;
+use super::conninfo::{Conninfo, Reason};
 
-const MODES: &str = "disable, allow, prefer, require, verify-ca or verify-full";
+#[derive(Clone)]
+pub(super) struct Tls {
+    /// The ways in which to try each server, in order.
+    pub(super) modes: &'static [SslMode],
+    /// Absent if no mode needs it.
+    pub(super) connector: Option<MakeTlsConnector>,
+}
 
-/// No error quotes the URL, any part of which may be a mistyped password.
-pub(super) fn configure(url: &str) -> Result<(Config, MakeRustlsConnect), Error> {
-    let invalid = |reason: &str| Error::Invalid(format!("the PostgreSQL URL {reason}"));
-    let url = url.trim();
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err(invalid("must start with postgres:// or postgresql://"));
-    }
-    if url.matches('@').count() > 1 {
-        return Err(invalid("has more than one `@`; write those in the password as %40"));
-    }
-    let host = url.find('@').unwrap_or(0);
-    let (base, query) = url.split_at(url[host..].find('?').map_or(url.len(), |at| host + at));
-    let (mut mode, mut root_file, mut others) = (None, None, Vec::new());
-    for option in query.trim_start_matches('?').split('&').filter(|option| !option.is_empty()) {
-        match option.split_once('=').map(|(key, value)| (key, percent_decode_str(value).decode_utf8_lossy())) {
-            Some(("sslmode", value)) => mode = Some(value.to_ascii_lowercase()),
-            Some(("sslrootcert", value)) => root_file = Some(value),
-            _ => others.push(option),
-        }
-    }
-    let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|error| {
-        if others.iter().rev().skip(1).any(|option| option.starts_with("password=")) {
-            // The driver would name the option, which may be the rest of the password.
-            return invalid("is wrong; check its options, and write any `&` in the password as %26");
-        }
-        invalid(&format!("is wrong: {}", std::error::Error::source(&error).unwrap_or(&error)))
-    })?;
+impl Tls {
+    /// Reads the files that the settings name.
+    pub(super) fn load(info: &Conninfo) -> Result<Tls, Reason> {
+        let system_roots = info.get("sslrootcert") == Some("system");
+        let mode = info.choice("sslmode", &["disable", "allow", "prefer", "require", "verify-ca", "verify-full"])?;
+        let mode = mode.unwrap_or(if system_roots { "verify-full" } else { "prefer" });
+        let modes: &[_] = match mode {
+            "disable" => return Ok(Tls { modes: &[SslMode::Disable], connector: None }),
+            "allow" => &[SslMode::Disable, SslMode::Require],
+            "prefer" => &[SslMode::Prefer, SslMode::Disable],
+            _ => &[SslMode::Require],
+        };
 
-    let root_file = root_file.as_deref();
-    let mode = mode.as_deref().unwrap_or(if root_file == Some("system") { "verify-full" } else { "prefer" });
-    let (encryption, checks_issuer) = match mode {
-        "disable" => (SslMode::Disable, false),
-        "allow" | "prefer" => (SslMode::Prefer, root_file.is_some()),
-        "require" => (SslMode::Require, root_file.is_some()),
-        "verify-ca" | "verify-full" => (SslMode::Require, true),
-        _ => return Err(invalid(&format!("has an unknown sslmode; it must be {MODES}"))),
-    };
-    config.ssl_mode(encryption);
-
-    let provider = crypto::aws_lc_rs::default_provider();
-    let root_file = root_file.filter(|&file| file != "system");
-    let verifier = Verifier {
-        roots: checks_issuer.then(|| roots(root_file)).transpose()?,
+        let mut builder = SslConnector::builder(SslMethod::tls_client()).map_err(cannot("start OpenSSL"))?;
+        let root_file = info.file("sslrootcert", ".postgresql/root.crt").filter(|_| !system_roots);
+        let checks_issuer = root_file.is_some() || system_roots || mode.starts_with("verify");
         // Anybody can have a certificate from a public authority, so with those only the name proves anything.
-        checks_name: mode == "verify-full" || root_file.is_none(),
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let tls = ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
-    let tls = tls.map_err(Error::database)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok((config, MakeRustlsConnect::new(tls.with_no_client_auth())))
-}
-
-/// The authorities in a PEM file, or else the system's.
-fn roots(file: Option<&str>) -> Result<RootCertStore, Error> {
-    let certificates = match file {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
-            .map_err(|cause| Error::Invalid(format!("cannot read sslrootcert {file}: {cause}")))?,
-    };
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates) {
-        (0, _) => Err(Error::Invalid(format!("sslrootcert {} has no certificate", file.unwrap_or("system")))),
-        _ => Ok(roots),
-    }
-}
-
-/// Checks as much as the `sslmode` asks.
-#[derive(Debug)]
-struct Verifier {
-    /// With none, the connection is encrypted but the server is not identified.
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
-            if self.checks_name {
-                verify_server_name(&certificate, name)?;
-            }
+        let checks_name = checks_issuer && (mode == "verify-full" || root_file.is_none());
+        if checks_issuer {
+            builder.set_cert_store(authorities(info, root_file.as_deref())?);
+        } else {
+            builder.set_verify(SslVerifyMode::NONE);
         }
-        Ok(ServerCertVerified::assertion())
-    }
+        identify_client(info, &mut builder)?;
+        let oldest = version(info, "ssl_min_protocol_version")?.unwrap_or(SslVersion::TLS1_2);
+        let newest = version(info, "ssl_max_protocol_version")?;
+        builder
+            .set_min_proto_version(Some(oldest))
+            .and_then(|()| builder.set_max_proto_version(newest))
+            .and_then(|()| postgres_openssl::set_postgresql_alpn(&mut builder))
+            .map_err(cannot("set the TLS protocol"))?;
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let sends_name = info.choice("sslsni", &["0", "1"])? != Some("0");
+        let mut connector = MakeTlsConnector::new(builder.build());
+        connector.set_callback(move |connection, _| {
+            connection.set_verify_hostname(checks_name);
+            connection.set_use_server_name_indication(sends_name);
+            Ok(())
+        });
+        Ok(Tls { modes, connector: Some(connector) })
     }
+}
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+/// The authorities in a file, or else the system's, and the certificates that they have revoked.
+fn authorities(info: &Conninfo, root_file: Option<&Path>) -> Result<X509Store, Reason> {
+    let mut store = X509StoreBuilder::new().map_err(cannot("start OpenSSL"))?;
+    match root_file {
+        Some(file) => store
+            .add_lookup(X509Lookup::file())
+            .and_then(|lookup| lookup.load_cert_file(file, SslFiletype::PEM))
+            .map_err(cannot(&format!("read sslrootcert {}", file.display())))?,
+        None => store.set_default_paths().map_err(cannot("read the system's authorities"))?,
     }
+    let (list, folder) = (info.file("sslcrl", ".postgresql/root.crl"), info.get("sslcrldir"));
+    if let Some(file) = &list {
+        let loaded =
+            store.add_lookup(X509Lookup::file()).and_then(|lookup| lookup.load_crl_file(file, SslFiletype::PEM));
+        loaded.map_err(cannot(&format!("read sslcrl {}", file.display())))?;
+    }
+    if let Some(folder) = folder {
+        let added =
+            store.add_lookup(X509Lookup::hash_dir()).and_then(|lookup| lookup.add_dir(folder, SslFiletype::PEM));
+        added.map_err(cannot(&format!("read sslcrldir {folder}")))?;
+    }
+    if list.is_some() || folder.is_some() {
+        let whole_chain = X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL;
+        store.set_flags(whole_chain).map_err(cannot("check for revoked certificates"))?;
+    }
+    Ok(store.build())
+}
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+fn identify_client(info: &Conninfo, builder: &mut SslConnectorBuilder) -> Result<(), Reason> {
+    // The driver cannot tell whether the server asked for a certificate, which `require` would need.
+    let allowed = info.choice("sslcertmode", &["disable", "allow"])? != Some("disable");
+    let Some(chain) = info.file("sslcert", ".postgresql/postgresql.crt").filter(|_| allowed) else { return Ok(()) };
+    builder.set_certificate_chain_file(&chain).map_err(cannot(&format!("read sslcert {}", chain.display())))?;
+
+    let file = info.file("sslkey", ".postgresql/postgresql.key").ok_or("sslcert needs an sslkey")?;
+    let key = fs::read(&file).map_err(|cause| format!("cannot read sslkey {}: {cause}", file.display()))?;
+    // With no passphrase at all, OpenSSL would ask for one on the terminal.
+    PKey::private_key_from_pem_passphrase(&key, info.get("sslpassword").unwrap_or_default().as_bytes())
+        .or_else(|not_pem| PKey::private_key_from_der(&key).map_err(|_| not_pem))
+        .and_then(|key| builder.set_private_key(&key))
+        .and_then(|()| builder.check_private_key())
+        .map_err(cannot(&format!("use sslkey {}", file.display())))
+}
+
+fn version(info: &Conninfo, key: &str) -> Result<Option<SslVersion>, Reason> {
+    Ok(info.choice(key, &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"])?.map(|name| match name {
+        "TLSv1" => SslVersion::TLS1,
+        "TLSv1.1" => SslVersion::TLS1_1,
+        "TLSv1.2" => SslVersion::TLS1_2,
+        _ => SslVersion::TLS1_3,
+    }))
+}
+
+fn cannot(action: &str) -> impl Fn(ErrorStack) -> Reason {
+    move |cause| format!("cannot {action}: {cause}")
 }
