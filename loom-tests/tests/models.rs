@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use loom::sync::{Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
-use tickwheel_loom::runner::Pool;
 use tickwheel_loom::time::Sleep;
 use tickwheel_loom::{Builder, Cadence, Driver, ManualClock, Task, Timer};
 
@@ -233,23 +232,6 @@ fn the_last_handles_drop_against_the_driver_thread() {
         drop(timer);
         driver_ended.wait();
         assert_eq!(ran.get(), 1);
-    });
-}
-
-#[test]
-fn the_pools_hand_over_against_its_worker_going_idle_and_closing() {
-    model(3, || {
-        let ((timer, mut driver, _clock), ran) = (manual(Timer::builder().runner(Pool::new(1))), Count::default());
-        for handed_over in 1..=2 {
-            timer.schedule(Duration::ZERO, ran.task()).unwrap();
-            driver.turn();
-            if handed_over == 1 {
-                timer.join();
-            }
-        }
-        drop(driver);
-        timer.join();
-        assert_eq!(ran.get(), 2);
     });
 }
 

@@ -29,10 +29,12 @@
 //! ```
 
 mod pool;
+mod threads;
 
 use std::vec::Drain;
 
 pub use pool::Pool;
+pub use threads::Threads;
 
 use crate::BuildError;
 pub use crate::Task;
@@ -56,6 +58,11 @@ pub trait Runner: Send + 'static {
     /// If the runner's settings are wrong or its threads cannot start. The timer is then not built.
     fn start(&mut self, _timer_name: &str) -> Result<(), BuildError> {
         Ok(())
+    }
+
+    /// The counts of this runner's own threads, if it has any, for the timer's stats.
+    fn threads(&self) -> Option<Threads> {
+        None
     }
 }
 

@@ -1,0 +1,87 @@
+//! The pool's hand-overs, in every interleaving up to a bound on preemptions. A lost wake-up shows as a deadlock.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use loom::sync::{Condvar, Mutex};
+use tickwheel_loom::runner::Pool;
+use tickwheel_loom::{ManualClock, Runner, Task, Timer};
+
+fn model(preemptions: usize, body: fn()) {
+    let mut builder = loom::model::Builder::new();
+    (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 10_000);
+    // The model's own thread has a small stack.
+    builder.check(move || loom::thread::Builder::new().stack_size(1 << 14).spawn(body).unwrap().join().unwrap());
+}
+
+/// Counts tasks that have started.
+#[derive(Clone, Default)]
+struct Started(Arc<(Mutex<usize>, Condvar)>);
+
+impl Started {
+    /// Due tasks, each of which counts itself and then blocks until the given number have started.
+    fn tasks<const N: usize>(&self, blocks_until: [usize; N]) -> [Task; N] {
+        let (send, due) = mpsc::channel();
+        let builder = Timer::builder().clock(ManualClock::new()).runner(move |task| send.send(task).unwrap());
+        let (timer, mut driver) = builder.manual().unwrap();
+        blocks_until.map(|count| {
+            let started = self.clone();
+            let task = move || {
+                *started.0.0.lock().unwrap() += 1;
+                started.0.1.notify_all();
+                started.wait_for(count);
+            };
+            timer.schedule(Duration::ZERO, task).unwrap();
+            driver.turn();
+            due.try_recv().unwrap()
+        })
+    }
+
+    fn wait_for(&self, count: usize) {
+        let mut started = self.0.0.lock().unwrap();
+        while *started < count {
+            started = self.0.1.wait(started).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_hand_over_against_the_worker_going_idle() {
+    model(2, || {
+        let started = Started::default();
+        let (tasks, mut pool) = (started.tasks([0, 0]), Pool::new(1));
+        for (earlier, task) in tasks.into_iter().enumerate() {
+            pool.run(task);
+            started.wait_for(earlier + 1);
+        }
+    });
+}
+
+#[test]
+fn closing_against_a_hand_over_runs_the_task_and_ends_every_thread() {
+    model(3, || {
+        let started = Started::default();
+        let [task] = started.tasks([0]);
+        Pool::new(1).run(task);
+        started.wait_for(1);
+    });
+}
+
+#[test]
+fn a_task_behind_a_blocked_one_gets_a_worker_whether_or_not_the_pool_closes() {
+    fn hand_over(started: &Started) -> Pool {
+        let (tasks, mut pool) = (started.tasks([2, 0]), Pool::new(2));
+        tasks.into_iter().for_each(|task| pool.run(task));
+        pool
+    }
+    model(2, || {
+        let started = Started::default();
+        let _open = hand_over(&started);
+        started.wait_for(2);
+    });
+    model(2, || {
+        let started = Started::default();
+        drop(hand_over(&started));
+        started.wait_for(2);
+    });
+}
