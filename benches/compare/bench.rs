@@ -67,3 +67,9 @@ pub struct Row {
     pub measure: Measure,
     pub figures: Vec<(&'static str, f64)>,
 }
+
+impl Row {
+    pub fn contenders(&self) -> impl Iterator<Item = &'static str> {
+        self.figures.iter().map(|&(name, _)| name)
+    }
+}

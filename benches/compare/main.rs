@@ -1,8 +1,10 @@
 //! Runs each benchmark for all its contenders in turn, and prints our ratio to each peer. `--help` gives the options.
 
 mod bench;
+mod charts;
 mod measure;
 mod options;
+mod page;
 mod report;
 #[expect(dead_code, reason = "`Case::standard` is for criterion")]
 #[path = "../suite/mod.rs"]
@@ -13,13 +15,27 @@ use std::error::Error;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use bench::Row;
 use options::Options;
 use workloads::Section;
 
-fn chosen_sections(options: &Options) -> Result<Vec<Section>, String> {
+fn sections_to_publish(names: &[String]) -> Result<Vec<Section>, String> {
+    if cfg!(not(feature = "middleware")) && (names.is_empty() || names.iter().any(|name| name == "middleware")) {
+        return Err("the section `middleware` needs `--features middleware`".to_owned());
+    }
+    let mut sections = workloads::sections();
+    sections.retain(|section| section.name != workloads::UNPUBLISHED);
+    let known: Vec<_> = sections.iter().map(|section| section.name.to_lowercase()).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
+        return Err(format!("no section is called `{unknown}`; they are {}", known.join(", ")));
+    }
+    sections.retain(|section| names.is_empty() || names.contains(&section.name.to_lowercase()));
+    Ok(sections)
+}
+
+fn matching_sections(options: &Options) -> Result<Vec<Section>, String> {
     let mut sections = workloads::sections();
     for section in &mut sections {
-        section.rounds = options.rounds.unwrap_or(section.rounds);
         section.benches.retain_mut(|bench| {
             bench.contenders.retain(|(name, _)| options.wants_contender(name));
             options.wants_bench(&bench.name) && !bench.contenders.is_empty()
@@ -29,7 +45,7 @@ fn chosen_sections(options: &Options) -> Result<Vec<Section>, String> {
     if sections.is_empty() { Err("nothing matches; --list gives the names".to_owned()) } else { Ok(sections) }
 }
 
-fn run(section: &Section) {
+fn run(section: &Section) -> Vec<Row> {
     let (start, mut rows) = (Instant::now(), Vec::new());
     for bench in &section.benches {
         for row in measure::measure(bench, section.rounds, section.process) {
@@ -41,6 +57,7 @@ fn run(section: &Section) {
         println!("wheel at {size}, geometric mean: {any:.2}x the best peer, {heap:.2}x the better heap");
     }
     println!("{} took {:.0?}\n", section.name, start.elapsed());
+    rows
 }
 
 fn compare(arguments: &[String]) -> Result<(), Box<dyn Error>> {
@@ -60,14 +77,21 @@ fn compare(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     }
     suite::level_the_allocator();
     let options = Options::parse(arguments)?;
-    for section in chosen_sections(&options)? {
+    let sections = if options.publish { sections_to_publish(&options.words) } else { matching_sections(&options) };
+    for mut section in sections? {
+        section.rounds = options.rounds.unwrap_or(section.rounds);
         if options.list {
             for bench in &section.benches {
                 let contenders: Vec<_> = bench.contenders.iter().map(|&(name, _)| name).collect();
                 println!("{}: {}", bench.name, contenders.join(", "));
             }
-        } else {
-            run(&section);
+            continue;
+        }
+        let rows = run(&section);
+        if options.publish {
+            page::write_machine()?;
+            page::write_tables(section.name, section.rounds, &rows)?;
+            charts::draw(section.name, &rows)?;
         }
     }
     Ok(())

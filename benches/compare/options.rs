@@ -2,8 +2,10 @@
 
 const USAGE: &str = "\
 usage: compare [WORD]... [--only=CONTENDER,...] [--rounds=N] [--list]
+       compare --publish [SECTION]... [--rounds=N]
 
-Runs the benchmarks whose names contain every WORD; `a,b` means either, and `/1k/` a whole part of a name.";
+The first runs the benchmarks whose names contain every WORD; `a,b` means either, and `/1k/` a whole part of a name.
+The second runs whole sections, or all, and rewrites their tables and charts in docs/.";
 
 #[derive(Default)]
 pub struct Options {
@@ -11,6 +13,7 @@ pub struct Options {
     pub only: Option<String>,
     pub rounds: Option<u64>,
     pub list: bool,
+    pub publish: bool,
 }
 
 impl Options {
@@ -21,6 +24,8 @@ impl Options {
                 // cargo adds it.
                 ("--bench", "") => {}
                 ("--list", "") => options.list = true,
+                ("--publish", "") => options.publish = true,
+                ("--help" | "-h", "") => return Err(USAGE.to_owned()),
                 ("--only", names) => options.only = Some(names.to_owned()),
                 ("--rounds", rounds) => {
                     let rounds = rounds.parse().ok().filter(|&rounds| rounds > 0);
@@ -29,6 +34,9 @@ impl Options {
                 (flag, _) if flag.starts_with('-') => return Err(format!("unknown option `{argument}`\n{USAGE}")),
                 _ => options.words.push(argument),
             }
+        }
+        if options.publish && options.only.is_some() {
+            return Err("--publish needs every contender, so it cannot go with --only".to_owned());
         }
         Ok(options)
     }

@@ -5,7 +5,7 @@ use crate::suite::OURS;
 
 /// The workloads that the wheel's geometric means are over.
 const WHEEL_WORKLOADS: [&str; 6] = ["insert", "expire", "churn", "postpone", "arm+cancel", "ttl"];
-const WHEEL_SIZES: [&str; 5] = ["10", "1k", "100k", "1M", "10M"];
+pub const WHEEL_SIZES: [&str; 5] = ["10", "1k", "100k", "1M", "10M"];
 
 /// Three significant digits, or the whole number.
 pub fn figure(value: f64) -> String {
@@ -20,14 +20,24 @@ fn is_peer(contender: &str) -> bool {
     !contender.starts_with(OURS) && contender != BARE
 }
 
-/// A contender's figure and, if it is a peer, how many times better the first contender's is.
-fn cell(row: &Row, (contender, value): (&str, f64)) -> String {
-    match row.figures[0] {
-        (first, ours) if first.starts_with(OURS) && is_peer(contender) => {
-            format!("{} ({}x)", figure(value), figure(row.measure.ratio(ours, value)))
-        }
-        _ => figure(value),
+/// Whether the row sets ours, which comes first, against a peer.
+pub fn is_contest(row: &Row) -> bool {
+    row.figures[0].0.starts_with(OURS) && row.contenders().any(is_peer)
+}
+
+/// A contender's figure and, for a peer, how many times better ours is.
+pub fn cell(row: &Row, (contender, value): (&str, f64)) -> String {
+    if is_contest(row) && is_peer(contender) {
+        format!("{} ({}x)", figure(value), figure(row.measure.ratio(row.figures[0].1, value)))
+    } else {
+        figure(value)
     }
+}
+
+/// The row's name within its section.
+pub fn title(section: &str, row: &Row, with_measure: bool) -> String {
+    let name = row.name.strip_prefix(&format!("{section}/")).unwrap_or(&row.name).replace('/', ", ");
+    if with_measure { format!("{name}: {}", row.measure.label()) } else { name }
 }
 
 pub fn line(row: &Row) -> String {
@@ -35,23 +45,20 @@ pub fn line(row: &Row) -> String {
     format!("{:<52} {}", format!("{}, {}", row.name, row.measure.label()), cells.join(" | "))
 }
 
-/// For each size at which all of the wheel's main workloads were run, the geometric mean of `of` over them.
-pub fn wheel_means(rows: &[Row], of: impl Fn(&Row) -> Option<f64>) -> Vec<(&'static str, f64)> {
-    let mean = |size| {
-        let log = |workload| Some(of(rows.iter().find(|row| row.name == format!("wheel/{workload}/{size}"))?)?.ln());
-        Some((size, (WHEEL_WORKLOADS.into_iter().map(log).sum::<Option<f64>>()? / WHEEL_WORKLOADS.len() as f64).exp()))
-    };
-    WHEEL_SIZES.into_iter().filter_map(mean).collect()
+/// The geometric mean of `of` over the wheel's main workloads at one size, if all were run.
+pub fn wheel_mean(rows: &[Row], size: &str, of: impl Fn(&Row) -> Option<f64>) -> Option<f64> {
+    let log = |workload| Some(of(rows.iter().find(|row| row.name == format!("wheel/{workload}/{size}"))?)?.ln());
+    Some((WHEEL_WORKLOADS.into_iter().map(log).sum::<Option<f64>>()? / WHEEL_WORKLOADS.len() as f64).exp())
 }
 
 /// Our mean ratio at each size: to the best peer on each workload, and to the better heap.
 pub fn wheel_ratios(rows: &[Row]) -> Vec<(&'static str, [f64; 2])> {
-    let against = |chosen: fn(&str) -> bool| {
-        wheel_means(rows, |row| {
+    let against = |size, chosen: fn(&str) -> bool| {
+        wheel_mean(rows, size, |row| {
             let &(_, ours) = row.figures.iter().find(|(name, _)| *name == OURS)?;
             row.figures.iter().filter(|(name, _)| chosen(name)).map(|(_, theirs)| theirs / ours).reduce(f64::min)
         })
     };
-    let heaps = against(|name| name.ends_with("heap"));
-    against(is_peer).into_iter().zip(heaps).map(|((size, any), (_, heap))| (size, [any, heap])).collect()
+    let both = |size| Some((size, [against(size, is_peer)?, against(size, |name| name.ends_with("heap"))?]));
+    WHEEL_SIZES.into_iter().filter_map(both).collect()
 }

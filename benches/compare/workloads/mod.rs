@@ -7,6 +7,8 @@ mod firing;
 mod heartbeats;
 mod lateness;
 mod meter;
+#[cfg(feature = "middleware")]
+mod middleware;
 mod operations;
 mod runtimes;
 mod schedulers;
@@ -18,6 +20,9 @@ use crate::bench::Bench;
 use crate::measure::Process::{self, Fresh, Shared};
 use crate::suite;
 
+/// The wheel at ten million timers, which takes too long to be part of every published run.
+pub const UNPUBLISHED: &str = "10M";
+
 pub struct Section {
     pub name: &'static str,
     /// Odd, so that the median is a run.
@@ -28,6 +33,7 @@ pub struct Section {
 
 pub fn sections() -> Vec<Section> {
     let section = |name, rounds, process, benches| Section { name, rounds, process, benches };
+    let (huge, wheel) = suite::cases().into_iter().map(Bench::from).partition(|bench| bench.name.ends_with("/10M"));
     vec![
         section("calls", 3, Fresh, calls::benches()),
         section("heartbeats", 3, Fresh, heartbeats::benches()),
@@ -37,8 +43,11 @@ pub fn sections() -> Vec<Section> {
         section("firing", 3, Fresh, firing::benches()),
         section("schedule+cancel", 3, Fresh, closures::cancel_benches()),
         section("timeouts", 3, Fresh, timeouts::benches()),
+        #[cfg(feature = "middleware")]
+        section("middleware", 3, Fresh, middleware::benches()),
         section("DelayQueue", 3, Fresh, delay_queue::benches()),
-        section("wheel", 3, Shared, suite::cases().into_iter().map(Bench::from).collect()),
+        section("wheel", 3, Shared, wheel),
         section("operations", 3, Shared, operations::benches()),
+        section(UNPUBLISHED, 1, Shared, huge),
     ]
 }

@@ -8,7 +8,7 @@ use tickwheel::time::DelayQueue;
 use tickwheel::{Builder, Cadence, Driver, ManualClock, TaskId, Timer, Wheel};
 
 use crate::bench::{Bench, NANOS};
-use crate::suite::{OURS, per_op, size_label};
+use crate::suite::per_op;
 
 const MS: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -133,11 +133,13 @@ const OPERATIONS: [(&str, Operation); 15] = [
     ("DelayQueue peek+poll", peek_and_drain),
 ];
 
+/// With no peer to set beside ours, the sizes take the contenders' place.
 pub fn benches() -> Vec<Bench> {
-    let sizes = |(name, operation): (&str, Operation)| {
-        [10, 1000, 1_000_000].map(|n| {
-            Bench::new(format!("operations/{name}/{}", size_label(n)), NANOS).with(OURS, move |_| [operation(n)])
-        })
+    let bench = |(name, operation): (&str, Operation)| {
+        let add = |bench: Bench, (size, n)| bench.with(size, move |_| [operation(n)]);
+        [("10", 10), ("1k", 1000), ("1M", 1_000_000)]
+            .into_iter()
+            .fold(Bench::new(format!("operations/{name}"), NANOS), add)
     };
-    OPERATIONS.into_iter().flat_map(sizes).collect()
+    OPERATIONS.map(bench).into()
 }

@@ -1,6 +1,6 @@
 //! Timeouts that never fire, which is what nearly all of a server's do.
 
-use std::future::{pending, ready};
+use std::future::{pending, poll_fn, ready};
 use std::hint::black_box;
 use std::pin::{Pin, pin};
 use std::sync::mpsc;
@@ -12,9 +12,9 @@ use super::runtimes::{AsyncIo, Flavor, Ours, Pingora, Timeouts, Tokio};
 use crate::bench::{Bench, NANOS};
 use crate::suite::per_op;
 
-const TIMEOUT: Duration = Duration::from_millis(100);
+pub const TIMEOUT: Duration = Duration::from_millis(100);
 /// Timeouts between two yields to the runtime, and in one message to the other worker.
-const BATCH: usize = 1000;
+pub const BATCH: usize = 1000;
 
 /// Timeouts that were over at their first poll, which takes a stall of the whole thread.
 static EXPIRED: Counter = Counter::new();
@@ -26,15 +26,20 @@ fn arm(future: Pin<&mut impl Future>, waker: &Waker) {
     }
 }
 
-/// Calls `batch` with this task's waker for three timeouts, and says how many operations that was.
+/// Calls `batch` with this task's waker, and then yields so that the runtime can do what was deferred.
+pub async fn with_waker(batch: impl FnOnce(&Waker)) {
+    let waker = poll_fn(|context| context.waker().clone().into()).await;
+    // Once a task has spent its budget, tokio's sleeps return at once without arming.
+    tokio::task::unconstrained(async { batch(&waker) }).await;
+    tokio::task::yield_now().await;
+}
+
+/// Calls `batch` for three timeouts, and says how many operations that was.
 async fn batches(mut batch: impl FnMut(&Waker)) -> usize {
-    let waker = std::future::poll_fn(|context| context.waker().clone().into()).await;
     let (start, mut ops) = (Instant::now(), 0);
     while start.elapsed() < 3 * TIMEOUT {
-        // Once a task has spent its budget, tokio's sleeps return at once without arming.
-        tokio::task::unconstrained(async { batch(&waker) }).await;
+        with_waker(&mut batch).await;
         ops += BATCH;
-        tokio::task::yield_now().await;
     }
     assert!(EXPIRED.get() < 100, "timeouts ended early");
     ops
@@ -42,7 +47,7 @@ async fn batches(mut batch: impl FnMut(&Waker)) -> usize {
 
 /// Keeps a sleep pending that is earlier than those under test, as a server nearly always has. Without one, tokio
 /// wakes its driver for every timeout.
-fn keep_an_earlier_sleep<T: Timeouts>() {
+pub fn keep_an_earlier_sleep<T: Timeouts>() {
     tokio::spawn(async {
         loop {
             T::sleep(TIMEOUT / 2).await;
