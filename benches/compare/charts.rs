@@ -71,7 +71,8 @@ fn chart(section: &str, heading: &str, columns: usize, rows: &[Row]) -> Drawn {
 /// Each contender's geometric mean, in a row for each size.
 fn wheel_summary(rows: &[Row]) -> Vec<Row> {
     let row = |size| {
-        let mean = |(index, name): (usize, _)| Some((name, report::wheel_mean(rows, size, |row| Some(row.figures[index].1))?));
+        let mean =
+            |(index, name): (usize, _)| Some((name, report::wheel_mean(rows, size, |row| Some(row.figures[index].1))?));
         let figures = rows[0].contenders().enumerate().map(mean).collect::<Option<_>>()?;
         Some(Row { name: format!("{size} timers"), measure: rows[0].measure, figures })
     };

@@ -34,8 +34,8 @@ public class Purgatory {
     }
 
     static class Netty implements Peer {
-        // At its default tick of 100 ms it takes in at most a million tasks a second.
-        final HashedWheelTimer timer = new HashedWheelTimer(Integer.getInteger("tick", 1), MILLISECONDS, 512);
+        // It takes in at most 100,000 tasks a tick, so it is slower at 10 ms or at its default of 100.
+        final HashedWheelTimer timer = new HashedWheelTimer(1, MILLISECONDS, 512);
 
         public Object schedule(int id) {
             return timer.newTimeout(timeout -> fire(id), TIMEOUT_MS, MILLISECONDS);
@@ -50,7 +50,8 @@ public class Purgatory {
         final ScheduledThreadPoolExecutor executor = new ScheduledThreadPoolExecutor(1);
 
         JdkExecutor() {
-            executor.setRemoveOnCancelPolicy(!Boolean.getBoolean("keep"));
+            // Faster here than its default, which leaves cancelled tasks in the heap.
+            executor.setRemoveOnCancelPolicy(true);
         }
 
         public Object schedule(int id) {
@@ -132,7 +133,7 @@ public class Purgatory {
             };
             int step = Integer.parseInt(arguments[1]);
             // Two, so that what the compiler assumed in the first and undid at its end is compiled again.
-            for (int warmUp = 0; warmUp < Integer.getInteger("warm", 2); warmUp++) pass(peer, step, TIMEOUT_MS);
+            for (int warmUp = 0; warmUp < 2; warmUp++) pass(peer, step, TIMEOUT_MS);
             System.out.println(pass(peer, step, 3 * TIMEOUT_MS));
             System.exit(0);
         } catch (Throwable failure) {
