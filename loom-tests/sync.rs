@@ -11,6 +11,13 @@ pub(crate) use loom::sync::atomic;
 
 pub(crate) const SHARDS_PER_CORE: usize = 1;
 
+pub(crate) type BriefMutex<T> = Mutex<T>;
+pub(crate) type BriefMutexGuard<'a, T> = MutexGuard<'a, T>;
+
+pub(crate) const fn small_in_models(_real: usize, in_models: usize) -> usize {
+    in_models
+}
+
 macro_rules! per_thread {
     ($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {
         loom::thread_local! { $(#[$doc])* static $name: $type = $value; }

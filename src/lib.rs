@@ -34,10 +34,14 @@ mod cadence;
 #[cfg(feature = "std")]
 mod clock;
 #[cfg(feature = "std")]
+mod error;
+#[cfg(feature = "std")]
 pub mod runner;
 #[cfg(feature = "std")]
 #[cfg_attr(tickwheel_loom, path = "../loom-tests/sync.rs")]
 mod sync;
+#[cfg(feature = "std")]
+mod task;
 #[cfg(feature = "std")]
 pub mod time;
 #[cfg(feature = "std")]
@@ -47,9 +51,11 @@ mod timer;
 pub use {
     cadence::Cadence,
     clock::{ManualClock, When},
+    error::{BuildError, GlobalInUse, Rejected},
     runner::Runner,
+    task::{Task, TaskId},
     time::EnterGuard,
-    timer::{BuildError, Builder, Driver, Lateness, Rejected, Run, Stats, Task, TaskGuard, TaskId, Timer},
+    timer::{Builder, Driver, Lateness, Run, Stats, TaskGuard, Timer},
 };
 
 #[cfg(feature = "cron")]

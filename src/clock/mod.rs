@@ -36,6 +36,14 @@ enum Kind {
     Wall(SystemTime),
 }
 
+impl When {
+    /// The delay, if it is given as one.
+    #[inline]
+    pub(crate) fn delay(self) -> Option<Duration> {
+        if let Kind::After(delay) = self.0 { Some(delay) } else { None }
+    }
+}
+
 impl From<Duration> for When {
     #[inline]
     fn from(delay: Duration) -> When {

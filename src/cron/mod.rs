@@ -22,8 +22,7 @@ pub use error::CronError;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::timer::Rhythm;
-use crate::{Rejected, Run, TaskId, Timer, When};
+use crate::{Rejected, Run, TaskId, Timer};
 
 /// A parsed cron expression. Clones are cheap.
 ///
@@ -160,7 +159,6 @@ impl Timer {
         let next_after = move |after: SystemTime| -> Option<SystemTime> {
             cron.next_after(after.try_into().ok()?, &zone)?.try_into().ok()
         };
-        let first = next_after(self.clock().moment().wall).map(When::from).ok_or(Rejected::NoFutureTime);
-        self.add_repeat(first, Rhythm::Calendar(Box::new(next_after)), Box::new(task))
+        self.repeat_on_calendar(next_after, task)
     }
 }

@@ -8,12 +8,12 @@ use std::time::Instant;
 use super::paused;
 use crate::clock::Clock;
 use crate::sync::per_thread;
-use crate::timer::{Binding, Timer};
+use crate::timer::{Timer, TimerRef};
 
 per_thread! {
     /// Innermost last, each with the number of its guard. It has no destructor, so that it still works inside the
     /// destructors of other thread-locals.
-    static ENTERED: RefCell<ManuallyDrop<Vec<(u64, Binding)>>> = RefCell::new(ManuallyDrop::new(Vec::new()));
+    static ENTERED: RefCell<ManuallyDrop<Vec<(u64, TimerRef)>>> = RefCell::new(ManuallyDrop::new(Vec::new()));
 }
 per_thread! {
     static THREAD_EXIT: ThreadExit = ThreadExit;
@@ -29,13 +29,13 @@ impl Drop for ThreadExit {
 }
 
 #[inline]
-fn entered() -> Option<Binding> {
+fn entered() -> Option<TimerRef> {
     ENTERED.with(|entered| Some(entered.borrow().last()?.1.clone()))
 }
 
 #[inline]
-pub(super) fn current() -> Binding {
-    entered().unwrap_or(Binding::GLOBAL)
+pub(super) fn current() -> TimerRef {
+    entered().unwrap_or(TimerRef::GLOBAL)
 }
 
 /// The time for sleeps on the current timer. It does not start the global timer.
@@ -43,7 +43,10 @@ pub(super) fn current() -> Binding {
 pub(super) fn now() -> Instant {
     match entered() {
         Some(timer) => now_by(timer.clock()),
-        None => paused::now().unwrap_or_else(Instant::now),
+        None => match Timer::try_global() {
+            Some(timer) => now_by(timer.clock()),
+            None => paused::now().unwrap_or_else(Instant::now),
+        },
     }
 }
 
@@ -69,11 +72,11 @@ impl Timer {
     pub fn enter(&self) -> EnterGuard {
         // The first use registers the destructor.
         _ = THREAD_EXIT.try_with(|_| ());
-        let binding = self.bind();
+        let timer = self.to_ref();
         ENTERED.with(|entered| {
             let mut entered = entered.borrow_mut();
             let number = entered.last().map_or(0, |(number, _)| number + 1);
-            entered.push((number, binding));
+            entered.push((number, timer));
             EnterGuard { number, not_send: PhantomData }
         })
     }
@@ -82,15 +85,15 @@ impl Timer {
 impl Drop for EnterGuard {
     fn drop(&mut self) {
         // Dropped after the borrow has ended, since the last hold on a timer calls its driver's waker.
-        let _binding = ENTERED.with(|entered| {
+        let _timer = ENTERED.with(|entered| {
             let mut entered = entered.borrow_mut();
             let position = entered.iter().rposition(|&(number, _)| number == self.number)?;
-            let (_, binding) = entered.remove(position);
+            let (_, timer) = entered.remove(position);
             // `ThreadExit` has been dropped already, so nothing else will free the list.
             if THREAD_EXIT.try_with(|_| ()).is_err() {
                 entered.shrink_to_fit();
             }
-            Some(binding)
+            Some(timer)
         });
     }
 }

@@ -11,7 +11,7 @@ use super::{Instant, Sleep, context};
 pub use crate::Key;
 use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos};
 use crate::sync::Mutex;
-use crate::timer::Binding;
+use crate::timer::TimerRef;
 use crate::{Timer, Wheel};
 
 const SPENT: &str = "invalid key: its item is no longer in this queue";
@@ -91,10 +91,10 @@ impl<T> DelayQueue<T> {
 
     /// An empty queue on `timer`.
     pub fn with_timer(timer: &Timer) -> Self {
-        DelayQueue::bound_to(timer.bind())
+        DelayQueue::bound_to(timer.to_ref())
     }
 
-    fn bound_to(timer: Binding) -> Self {
+    fn bound_to(timer: TimerRef) -> Self {
         let alarm = Sleep::new(timer, |_| NEVER);
         let wheel = Wheel::starting_at(alarm.clock().tick_now());
         DelayQueue { wheel, alarm, waiting: None, shortlist: Mutex::default() }

@@ -12,7 +12,7 @@ use super::fairness::Stamp;
 use super::instant::Instant;
 use super::paused::TokioAlarm;
 use crate::clock::{Clock, Nanos};
-use crate::timer::{Binding, Filed, Timer};
+use crate::timer::{Registration, Timer, TimerRef};
 
 /// Waits until `duration` has passed, on the [current](Timer::enter) timer.
 #[inline(always)]
@@ -30,13 +30,13 @@ impl Timer {
     /// As [`time::sleep`](sleep), on this timer.
     #[inline]
     pub fn sleep(&self, duration: Duration) -> Sleep {
-        Sleep::new(self.bind(), |clock| clock.after(duration))
+        Sleep::new(self.to_ref(), |clock| clock.after(duration))
     }
 
     /// As [`time::sleep_until`](sleep_until), on this timer.
     #[inline]
     pub fn sleep_until(&self, deadline: impl Into<Instant>) -> Sleep {
-        Sleep::new(self.bind(), |clock| clock.nanos_at(deadline.into().into_std()))
+        Sleep::new(self.to_ref(), |clock| clock.nanos_at(deadline.into().into_std()))
     }
 }
 
@@ -47,7 +47,7 @@ impl Timer {
 /// If it is polled before its deadline after its timer's [`Driver`](crate::Driver) was dropped, since it would hang.
 #[must_use = "futures do nothing unless they are awaited or polled"]
 pub struct Sleep {
-    timer: Binding,
+    timer: TimerRef,
     at: Nanos,
     stamp: Stamp,
     armed: Option<Armed>,
@@ -58,8 +58,7 @@ pub struct Sleep {
 /// Nothing touches a shard until a poll finds that the sleep has to wait.
 #[derive(Clone, Copy)]
 struct Armed {
-    entry: Filed,
-    tick: u64,
+    registration: Registration,
     waker: WakerId,
 }
 
@@ -76,7 +75,7 @@ impl WakerId {
 
 impl Sleep {
     #[inline(always)]
-    pub(super) fn new(timer: Binding, at: impl FnOnce(&Clock) -> Nanos) -> Sleep {
+    pub(super) fn new(timer: TimerRef, at: impl FnOnce(&Clock) -> Nanos) -> Sleep {
         let clock = timer.clock();
         let tokio = TokioAlarm::new(clock);
         let at = at(tokio.as_ref().map_or(clock, TokioAlarm::clock));
@@ -131,12 +130,9 @@ impl Sleep {
         if let Some(alarm) = &mut self.tokio {
             alarm.move_to(at);
         }
-        let Some(armed) = self.armed else { return };
-        let tick = self.tick();
-        if tick != armed.tick {
-            // If the entry has fired, a poll is on its way, and that will arm it again.
-            self.armed = self.timer.refile(armed.entry, tick).then_some(Armed { tick, ..armed });
-        }
+        let Some(mut armed) = self.armed else { return };
+        // If the waker has been woken, a poll is on its way, and that will arm it again.
+        self.armed = self.timer.reset(&mut armed.registration, self.tick()).then_some(armed);
     }
 
     /// Says whether it was armed.
@@ -147,10 +143,7 @@ impl Sleep {
 
     #[inline]
     fn leave_timer(&mut self) -> bool {
-        let Some(Armed { entry, tick, .. }) = self.armed else { return false };
-        self.armed = None;
-        self.timer.withdraw(entry, tick);
-        true
+        self.armed.take().map(|armed| self.timer.deregister(armed.registration)).is_some()
     }
 
     #[inline]
@@ -158,8 +151,9 @@ impl Sleep {
         self.leave_timer();
         let (waker, tick) = (waker.clone(), self.tick());
         let id = WakerId::of(&waker);
-        let entry = self.timer.file(tick, waker).expect("a sleep can never finish: its timer's driver was dropped");
-        self.armed = Some(Armed { entry, tick, waker: id });
+        let registration =
+            self.timer.register(tick, waker).expect("a sleep can never finish: its timer's driver was dropped");
+        self.armed = Some(Armed { registration, waker: id });
     }
 }
 
@@ -170,7 +164,8 @@ impl Future for Sleep {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let sleep = self.get_mut();
         if sleep.is_elapsed() {
-            if sleep.disarm() || !sleep.stamp.must_yield() {
+            let was_registered = sleep.armed.take().map(|armed| sleep.timer.finish(armed.registration)).is_some();
+            if (was_registered | sleep.disarm()) || !sleep.stamp.must_yield() {
                 // A loop may poll a finished sleep over and over.
                 sleep.stamp = Stamp::now();
                 return Poll::Ready(());
@@ -178,10 +173,9 @@ impl Future for Sleep {
             context.waker().wake_by_ref();
         } else if sleep.tokio.as_mut().is_some_and(|alarm| alarm.arm(sleep.at, context.waker())) {
             sleep.leave_timer();
-        } else if sleep
-            .armed
-            .is_none_or(|armed| armed.waker != WakerId::of(context.waker()) || sleep.timer.is_stranded())
-        {
+        } else if sleep.armed.is_none_or(|armed| {
+            armed.waker != WakerId::of(context.waker()) || !sleep.timer.is_driven(&armed.registration)
+        }) {
             // Should the deadline pass just now, the driver finds the entry overdue and wakes it.
             sleep.arm(context.waker());
         }

@@ -1,155 +1,153 @@
-//! What handles, the driver and running tasks share, and the calls that add, remove and move a task.
+//! What handles, the driver and running tasks share, and who keeps it going.
 //!
-//! Locks nest in one order only: [`Lifecycle`]'s, then shards by rising number. No user code runs under any.
+//! | While this lives | the timer |
+//! |---|---|
+//! | a handle, which every clone of a `Timer` shares | keeps its repeats and never-due tasks |
+//! | a [`KeepAlive`], which handles, sleeps and tasks with the runner hold | keeps its driver |
 
-use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::time::Duration;
+// For values that order nothing, and so need not slow loom down.
+use std::sync::atomic as plain;
 
 use crossbeam_utils::CachePadded;
 
-use super::alarm::Alarm;
-use super::lifecycle::Lifecycle;
-use super::limit::Limit;
-use super::shard::{News, Shard, State};
-use super::shield::{PanicHandler, Shield};
-use super::stats::Counters;
-use super::work::Work;
-use super::{Rejected, TaskId};
-use crate::ManualClock;
-use crate::clock::{Clock, Deadline, Listener};
-use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{self, MutexGuard};
+use super::common::Common;
+use super::sleeps::Sleeps;
+use super::tasks::{Tasks, Work};
+use crate::clock::{Listener, Nanos};
+use crate::runner::Threads;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::task::TaskId;
 
-#[derive(Default)]
-pub(super) struct Settings {
-    pub(super) tick: Duration,
-    pub(super) clock: Option<ManualClock>,
-    pub(super) max_pending: Option<usize>,
-    pub(super) capacity: usize,
-    pub(super) on_panic: Option<PanicHandler>,
-    pub(super) is_global: bool,
-}
-
-/// Whatever is written after start-up is padded, so that scheduling reads no line that another core writes.
 pub(super) struct Engine {
-    pub(super) clock: Clock,
-    pub(super) shards: Box<[CachePadded<Shard>]>,
-    pub(super) limit: Limit,
-    pub(super) shield: Shield,
-    pub(super) is_global: bool,
-    pub(super) alarm: CachePadded<Alarm>,
-    pub(super) lifecycle: CachePadded<Lifecycle>,
-    pub(super) counters: CachePadded<Counters>,
+    pub(super) common: Common,
+    pub(super) tasks: Tasks,
+    pub(super) sleeps: Sleeps,
+    pub(super) threads: Option<Threads>,
+    pub(super) turns: CachePadded<plain::AtomicU64>,
+    pub(super) running: CachePadded<plain::AtomicUsize>,
+    /// Raised before a handle can add a task, so whoever finds that task under its shard's lock sees this too.
+    handles: CachePadded<AtomicUsize>,
+    keep_alives: CachePadded<AtomicUsize>,
+    /// The last handle has gone, and the driver has yet to drop what nobody can now cancel.
+    orphaned: AtomicBool,
+    /// No task is pending, and none will be again.
+    closed: AtomicBool,
+    global: plain::AtomicBool,
 }
+
+/// No user code runs under its locks, so no panic can leave it half changed.
+impl RefUnwindSafe for Engine {}
+impl UnwindSafe for Engine {}
 
 impl Engine {
-    pub(super) fn new(settings: Settings) -> Arc<Engine> {
-        let shards = (sync::SHARDS_PER_CORE * sync::cores()).next_power_of_two().min(256);
+    pub(super) fn new(common: Common, tasks: Tasks, sleeps: Sleeps, threads: Option<Threads>) -> Arc<Engine> {
         let engine = Arc::new(Engine {
-            clock: Clock::new(settings.clock, settings.tick),
-            shards: (0..shards).map(|_| CachePadded::new(Shard::new(settings.capacity))).collect(),
-            limit: Limit::new(settings.max_pending),
-            shield: Shield::new(settings.on_panic),
-            is_global: settings.is_global,
-            alarm: CachePadded::new(Alarm::new()),
-            lifecycle: CachePadded::default(),
-            counters: CachePadded::default(),
+            common,
+            tasks,
+            sleeps,
+            threads,
+            turns: CachePadded::default(),
+            running: CachePadded::default(),
+            handles: CachePadded::default(),
+            keep_alives: CachePadded::default(),
+            orphaned: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+            global: plain::AtomicBool::new(false),
         });
-        if settings.capacity > 0 {
-            engine.shards[engine.home()].lock().wheel.reserve(settings.capacity);
-        }
-        if let Some(clock) = engine.clock.manual() {
+        if let Some(clock) = engine.common.clock.manual() {
             clock.listen(Arc::<Engine>::downgrade(&engine));
         }
         engine
     }
 
-    /// The calling thread's shard.
     #[inline]
-    pub(super) fn home(&self) -> usize {
-        sync::thread_number() & (self.shards.len() - 1)
+    pub(super) fn is_global(&self) -> bool {
+        self.global.load(Relaxed)
     }
 
-    #[inline(always)]
-    pub(super) fn add(&self, work: impl FnOnce() -> Work, deadline: &Deadline) -> Result<TaskId, Rejected> {
-        if let Err(full) = self.limit.acquire() {
-            return Err(self.refuse(work, full));
-        }
-        let home = self.home();
-        let shard = &self.shards[home];
-        let mut state = shard.lock();
-        if state.refuses_tasks {
-            drop(state);
-            self.limit.release();
-            return Err(self.refuse(work, Rejected::ShutDown));
-        }
-        let (key, news) = shard.add_task(&mut state, work, deadline);
-        drop(state);
-        self.tell_driver(news);
-        Ok(TaskId::new(key, home))
+    pub(super) fn mark_global(&self) {
+        self.global.store(true, Relaxed);
     }
 
-    #[cold]
-    pub(super) fn refuse<T>(&self, task: T, reason: Rejected) -> Rejected {
-        self.counters.refused.fetch_add(1, Relaxed);
-        self.shield.drop(task);
-        reason
+    pub(super) fn add_handle(&self) {
+        self.handles.fetch_add(1, Relaxed);
     }
 
-    #[inline]
-    pub(super) fn cancel(&self, id: TaskId) -> bool {
-        let Some(shard) = self.shards.get(id.shard()) else { return false };
-        let mut state = shard.lock();
-        let mut work = ManuallyDrop::new(None);
-        state.remove_into(id.key(), &mut work);
-        if work.is_none() {
-            return false;
-        }
-        state.cancelled += 1;
-        self.dispose(state, &mut work);
-        true
-    }
-
-    /// Unlocks a shard that `task` was just removed from, and drops the task where it lies.
-    #[inline(always)]
-    pub(super) fn dispose<T>(&self, state: MutexGuard<'_, State>, task: &mut Option<T>) {
-        let emptied = state.joined && state.tasks == 0;
-        // Still under the lock, so that whoever finds the task gone also finds its room free.
-        self.limit.release();
-        drop(state);
-        self.shield.call(|| *task = None);
-        if emptied {
-            self.lifecycle.wake_waiters();
+    pub(super) fn remove_handle(&self) {
+        if self.handles.fetch_sub(1, Relaxed) == 1 {
+            self.orphaned.store(true, Release);
+            self.common.wake_driver();
         }
     }
 
-    #[inline]
-    pub(super) fn reset(&self, id: TaskId, deadline: &Deadline) -> bool {
-        let Some(shard) = self.shards.get(id.shard()) else { return false };
-        let news = shard.retarget(&mut shard.lock(), id.key(), deadline);
-        news.map(|news| self.tell_driver(news)).is_some()
-    }
-
-    #[inline]
-    pub(super) fn tell_driver(&self, news: News) {
-        match news {
-            News::Nothing => {}
-            News::WakeBy(tick) if !self.alarm.bring_forward(tick) => {}
-            News::WakeBy(_) | News::WatchWallClock => self.wake_driver(),
+    /// Once the last handle has gone, drops the tasks that would keep the threads for ever.
+    pub(super) fn discard_orphans(&self) {
+        if self.orphaned.load(Relaxed) && self.orphaned.swap(false, AcqRel) {
+            // A running repeat may have asked for a new handle since.
+            self.tasks.discard_endless(&self.common, || self.handles.load(Relaxed) == 0);
         }
     }
 
-    #[cold]
-    pub(super) fn wake_driver(&self) {
-        if let Some(waker) = self.alarm.waker() {
-            self.shield.call(move || waker.wake_by_ref());
-        }
+    /// Refuses new tasks and removes those pending, each of which goes to `take`.
+    pub(super) fn close_with(&self, take: impl FnMut(TaskId, Nanos, Work)) {
+        self.tasks.close(take);
+        self.closed.store(true, Release);
+        self.common.wake_driver();
+    }
+
+    /// Refuses new tasks and drops those pending. Returns how many.
+    pub(super) fn close(&self) -> usize {
+        let mut dropped = 0;
+        self.close_with(|id, _, work| {
+            dropped += 1;
+            self.common.catcher.drop(Some(id), work);
+        });
+        dropped
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
+    }
+
+    /// Whether nothing is left to fire, and nobody is left to add anything.
+    pub(super) fn is_finished(&self) -> bool {
+        self.keep_alives.load(Acquire) == 0 && self.tasks.pending(&self.common) == 0
     }
 }
 
 impl Listener for Engine {
     fn clock_moved(&self) {
-        self.wake_driver();
+        self.common.wake_driver();
+    }
+}
+
+/// Keeps the driver going.
+pub(super) struct KeepAlive(Arc<Engine>);
+
+impl KeepAlive {
+    pub(super) fn new(engine: &Arc<Engine>) -> KeepAlive {
+        engine.keep_alives.fetch_add(1, Relaxed);
+        KeepAlive(Arc::clone(engine))
+    }
+}
+
+impl Deref for KeepAlive {
+    type Target = Arc<Engine>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Arc<Engine> {
+        &self.0
+    }
+}
+
+impl Drop for KeepAlive {
+    fn drop(&mut self) {
+        if self.0.keep_alives.fetch_sub(1, AcqRel) == 1 {
+            self.0.common.wake_driver();
+        }
     }
 }

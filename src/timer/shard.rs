@@ -1,127 +1,272 @@
-//! One lock and one wheel. A thread schedules on its home shard; anyone may cancel there.
+//! Wheels behind locks, one for each few threads, and how a cancel travels from one to another.
+//!
+//! A thread adds timers to its *home* shard. If another thread took that shard's lock to cancel one, the two would pass
+//! the wheel's cache lines to and fro on every call. So the canceller only notes the key in the *outbox* of its own
+//! home. Keys go from there to the owner's *inbox* in batches, and the owner removes them when it next adds a timer. If
+//! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second.
 
-use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
+use std::time::Duration;
+use std::{iter, mem};
 
-use super::wall::WallTasks;
-use super::work::Work;
-use crate::clock::{Deadline, NEVER_TICK};
+use crossbeam_utils::CachePadded;
+
+use super::common::Common;
+use crate::clock::{self, NEVER_TICK};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use crate::sync::{Mutex, MutexGuard};
-use crate::{Key, Wheel};
+use crate::sync::{self, Mutex, MutexGuard};
+use crate::wheel::{Key, PagedWheel};
 
-/// The atomics are written under the lock, and tell the driver which shards it need not lock.
-pub(super) struct Shard {
-    state: Mutex<State>,
-    /// No later than the tick on which the wheel next has work. Only the driver raises it, so a timer that is set and
-    /// cancelled over and over wakes the driver just once.
-    pub(super) wake: AtomicU64,
-    /// Whether any task here may be following the wall clock.
-    pub(super) watches_wall: AtomicBool,
+/// The timers' worth of work that one hold of a shard's lock may do.
+pub(super) const BUDGET: usize = 256;
+/// The keys that go from an outbox to an inbox at a time.
+const BATCH: usize = sync::small_in_models(64, 2);
+/// An inbox this full shows that its owner has gone quiet.
+const INBOX_LIMIT: usize = sync::small_in_models(BUDGET, 4);
+const FLUSH_DELAY: Duration = Duration::from_secs(1);
+
+/// What a shard's lock guards.
+pub(super) trait ShardState {
+    /// What the wheel holds for each timer.
+    type Value;
+    /// What a thread remembers of other shards, to cancel their timers.
+    type Cache: Default;
+
+    fn wheel(&self) -> &PagedWheel<Self::Value>;
+
+    fn remove(&mut self, key: Key) -> Option<Self::Value>;
 }
 
-pub(super) struct State {
-    /// The driver empties it before it goes. Without drop glue the slab's code is small enough to be inlined.
-    pub(super) wheel: Wheel<ManuallyDrop<Work>>,
-    /// The entries that are not sleeps.
-    pub(super) tasks: usize,
-    pub(super) wall: WallTasks,
-    pub(super) scheduled: u64,
-    pub(super) cancelled: u64,
-    pub(super) fired: u64,
-    pub(super) refuses_tasks: bool,
-    /// Someone in `join` wants to hear when `tasks` falls to zero.
-    pub(super) joined: bool,
-    /// The last turn that came here, and the wheel's watermark when it did.
-    pub(super) turn: u64,
-    pub(super) watermark: u64,
+/// Each part is padded, since different threads use each.
+pub(super) struct Shard<S: ShardState> {
+    state: CachePadded<Mutex<S>>,
+    published: CachePadded<Published>,
+    inbox: CachePadded<Inbox>,
+    outbox: CachePadded<Mutex<Outbox<S::Cache>>>,
 }
 
-/// What the driver must be told once the lock is released.
-#[must_use]
-#[derive(Clone, Copy)]
-pub(super) enum News {
-    Nothing,
-    WakeBy(u64),
-    WatchWallClock,
+/// Tells the driver which locks it need not take.
+struct Published {
+    /// No later than the tick on which the wheel next has work. Written under the shard's lock. Only firing raises it,
+    /// so a timer that is set and cancelled over and over wakes the driver just once.
+    next_work: AtomicU64,
+    /// When the driver is to flush what has been put in the outbox. Written under the outbox's lock.
+    flush_by: AtomicU64,
 }
 
-impl Shard {
-    pub(super) fn new(keep: usize) -> Shard {
-        let state = State {
-            wheel: Wheel::paged(keep),
-            tasks: 0,
-            wall: WallTasks::new(),
-            scheduled: 0,
-            cancelled: 0,
-            fired: 0,
-            refuses_tasks: false,
-            joined: false,
-            turn: 0,
-            watermark: 0,
-        };
-        Shard { state: Mutex::new(state), wake: AtomicU64::new(NEVER_TICK), watches_wall: AtomicBool::new(false) }
-    }
+#[derive(Default)]
+struct Inbox {
+    keys: Mutex<Vec<Key>>,
+    /// Written under that lock.
+    has_keys: AtomicBool,
+}
 
+#[derive(Default)]
+pub(super) struct Outbox<C> {
+    /// By the number of the shard that they belong to.
+    keys: Vec<Vec<Key>>,
+    /// The keys that were ever put here.
+    total: u64,
+    pub(super) cache: C,
+}
+
+impl<S: ShardState> Shard<S> {
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, S> {
         self.state.lock()
     }
 
-    /// Adds the task that `work` makes.
-    #[inline(always)]
-    pub(super) fn add_task(&self, state: &mut State, work: impl FnOnce() -> Work, deadline: &Deadline) -> (Key, News) {
-        state.tasks += 1;
-        state.scheduled += 1;
-        let key = state.wheel.insert_with(deadline.tick, || ManuallyDrop::new(work()));
-        (key, self.publish(state, deadline))
-    }
-
-    /// Gives a task a new deadline, or `None` if it is gone.
     #[inline]
-    pub(super) fn retarget(&self, state: &mut State, key: Key, deadline: &Deadline) -> Option<News> {
-        let work = state.wheel.get_mut(key)?;
-        state.wall.forget(work);
-        let tick = if work.retarget(deadline) { deadline.tick } else { NEVER_TICK };
-        state.wheel.reset(key, tick);
-        Some(self.publish(state, &Deadline { tick, ..*deadline }))
+    pub(super) fn lock_outbox(&self) -> MutexGuard<'_, Outbox<S::Cache>> {
+        self.outbox.lock()
     }
 
-    #[inline(always)]
-    fn publish(&self, state: &mut State, deadline: &Deadline) -> News {
-        let news = self.publish_tick(state, deadline.tick);
-        if deadline.wall.is_some_and(|wall| state.wall.add(wall)) {
-            self.watches_wall.store(true, Relaxed);
-            return News::WatchWallClock;
-        }
-        news
+    #[inline]
+    pub(super) fn next_work(&self) -> u64 {
+        self.published.next_work.load(Relaxed)
     }
 
+    /// Call under the lock when a timer has been set for `tick`. Returns a tick for [`Common::wake_driver_by`].
     #[inline(always)]
-    pub(super) fn publish_tick(&self, state: &State, tick: u64) -> News {
-        let wake = state.wheel.wake_for(tick);
-        if wake >= self.wake.load(Relaxed) {
-            return News::Nothing;
+    #[must_use]
+    pub(super) fn publish(&self, state: &S, tick: u64) -> Option<u64> {
+        let tick = state.wheel().wake_for(tick);
+        (tick < self.next_work()).then(|| {
+            self.published.next_work.store(tick, Relaxed);
+            tick
+        })
+    }
+
+    /// Ends a hold of the lock in which timers were fired. Returns the tick of the wheel's next work.
+    pub(super) fn unlock_after_firing(&self, state: MutexGuard<'_, S>) -> u64 {
+        let tick = state.wheel().next_work();
+        self.published.next_work.store(tick, Relaxed);
+        // This thread may be about to take the lock again, and would win it from one that has had to sleep.
+        MutexGuard::unlock_fair(state);
+        tick
+    }
+
+    /// Removes the timers that other threads have cancelled and passed on. Call under no lock.
+    #[inline(always)]
+    pub(super) fn empty_inbox(&self, common: &Common) {
+        if self.inbox.has_keys.load(Relaxed) {
+            drop_all(common, self.remove_cancelled());
         }
-        self.wake.store(wake, Relaxed);
-        News::WakeBy(wake)
+    }
+
+    #[inline(never)]
+    fn remove_cancelled(&self) -> Vec<S::Value> {
+        // The shard's lock comes first, so that whoever finds the inbox empty and then takes it sees these gone.
+        let mut state = self.lock();
+        let mut inbox = self.inbox.keys.lock();
+        let keys = mem::take(&mut *inbox);
+        self.inbox.has_keys.store(false, Relaxed);
+        drop(inbox);
+        state.wheel().prefetch(keys.iter().copied());
+        let mut values = Vec::with_capacity(keys.len());
+        values.extend(keys.into_iter().filter_map(|key| state.remove(key)));
+        values
+    }
+
+    /// Moves `keys` to the inbox, and returns how many that has now.
+    fn post(&self, keys: &mut Vec<Key>) -> usize {
+        let mut inbox = self.inbox.keys.lock();
+        inbox.append(keys);
+        self.inbox.has_keys.store(true, Relaxed);
+        inbox.len()
+    }
+
+    /// Goes through the wheel a page at a time. `remove` runs under the lock, and `take` outside it.
+    pub(super) fn sweep<T>(&self, mut remove: impl FnMut(&mut S, Key, u64) -> Option<T>, mut take: impl FnMut(T)) {
+        for page in 0.. {
+            let mut state = self.lock();
+            if page >= state.wheel().pages() {
+                return;
+            }
+            let timers: Vec<(Key, u64)> = state.wheel().page(page).map(|(key, tick, _)| (key, tick)).collect();
+            let removed: Vec<T> = timers.into_iter().filter_map(|(key, tick)| remove(&mut state, key, tick)).collect();
+            drop(state);
+            removed.into_iter().for_each(&mut take);
+        }
     }
 }
 
-impl State {
-    #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key) -> Option<Work> {
-        let mut work = ManuallyDrop::new(None);
-        self.remove_into(key, &mut work);
-        ManuallyDrop::into_inner(work)
+fn drop_all<T>(common: &Common, values: Vec<T>) {
+    if mem::needs_drop::<T>() {
+        values.into_iter().for_each(|value| common.catcher.drop(None, value));
+    }
+}
+
+pub(super) struct Shards<S: ShardState>(Box<[Shard<S>]>);
+
+impl<S: ShardState> Shards<S> {
+    pub(super) fn new(state: impl Fn() -> S) -> Shards<S> {
+        let shard = || Shard {
+            state: CachePadded::new(Mutex::new(state())),
+            published: Published { next_work: AtomicU64::new(NEVER_TICK), flush_by: AtomicU64::new(NEVER_TICK) }.into(),
+            inbox: CachePadded::default(),
+            outbox: CachePadded::default(),
+        };
+        let count = (sync::SHARDS_PER_CORE * sync::cores()).next_power_of_two().min(256);
+        Shards(iter::repeat_with(shard).take(count).collect())
     }
 
-    /// Copies the work once. Handed back by value, it would be copied at each call on the way.
-    #[inline(always)]
-    pub(super) fn remove_into(&mut self, key: Key, removed: &mut ManuallyDrop<Option<Work>>) {
-        let Some(work) = self.wheel.get_mut(key) else { return };
-        self.tasks -= usize::from(work.is_task());
-        self.wall.forget(work);
-        *removed = ManuallyDrop::new(Some(mem::take(&mut **work)));
-        self.wheel.cancel_and_trim(key);
+    /// The number of the calling thread's shard.
+    #[inline]
+    pub(super) fn home(&self) -> usize {
+        sync::thread_number() & (self.len() - 1)
+    }
+
+    /// Has the timer `key` removed from shard `owner` soon. `outbox` is that of shard `home`.
+    #[inline]
+    pub(super) fn remove_later(
+        &self,
+        common: &Common,
+        (home, mut outbox): (usize, MutexGuard<'_, Outbox<S::Cache>>),
+        owner: usize,
+        key: Key,
+    ) {
+        if outbox.keys.is_empty() {
+            outbox.keys.resize_with(self.len(), Vec::new);
+        }
+        outbox.total += 1;
+        let keys = &mut outbox.keys[owner];
+        keys.push(key);
+        let owner_is_quiet = keys.len() == BATCH && self[owner].post(keys) >= INBOX_LIMIT;
+        let flush_by = &self[home].published.flush_by;
+        let published = (flush_by.load(Relaxed) == NEVER_TICK).then(|| {
+            // A manual clock may never move, so its driver does not wait.
+            let delay = if common.clock.manual().is_some() { 0 } else { clock::nanos(FLUSH_DELAY) };
+            let tick = common.clock.tick_now() + common.clock.tick_for(delay);
+            flush_by.store(tick, Relaxed);
+            tick
+        });
+        drop(outbox);
+        common.wake_driver_by(published);
+        if owner_is_quiet {
+            self[owner].empty_inbox(common);
+        }
+    }
+
+    /// Removes every timer whose cancel has returned. Gives the number of cancels that have ever used an outbox.
+    pub(super) fn flush(&self, common: &Common) -> u64 {
+        let total = self.iter().map(|shard| self.post_all(&mut shard.lock_outbox())).sum();
+        self.iter().for_each(|shard| shard.empty_inbox(common));
+        total
+    }
+
+    /// The driver's [`flush`](Self::flush), on tick `now`. It takes no lock for a shard that has cancelled nothing.
+    pub(super) fn flush_for_turn(&self, common: &Common, now: u64) {
+        for shard in self.iter().filter(|shard| shard.published.flush_by.load(Relaxed) != NEVER_TICK) {
+            let mut outbox = shard.lock_outbox();
+            self.post_all(&mut outbox);
+            // Not sooner, or the next cancel would wake the driver again at once.
+            if shard.published.flush_by.load(Relaxed) <= now {
+                shard.published.flush_by.store(NEVER_TICK, Relaxed);
+                outbox.cache = S::Cache::default();
+            }
+        }
+        self.iter().for_each(|shard| shard.empty_inbox(common));
+    }
+
+    fn post_all(&self, outbox: &mut Outbox<S::Cache>) -> u64 {
+        for (owner, keys) in self.iter().zip(&mut outbox.keys).filter(|(_, keys)| !keys.is_empty()) {
+            owner.post(keys);
+        }
+        outbox.total
+    }
+
+    /// The tick on which any wheel next has work.
+    pub(super) fn next_work(&self) -> u64 {
+        self.iter().map(Shard::next_work).fold(NEVER_TICK, u64::min)
+    }
+
+    /// The tick by which the driver must turn.
+    pub(super) fn next_turn(&self) -> u64 {
+        self.iter().map(|shard| shard.published.flush_by.load(Relaxed)).fold(self.next_work(), u64::min)
+    }
+
+    /// After one wake-up for a timer that was cancelled, spares the driver another for each other shard.
+    pub(super) fn forget_emptied(&self) {
+        for shard in self.iter().filter(|shard| shard.next_work() != NEVER_TICK) {
+            let state = shard.lock();
+            if state.wheel().len() == 0 {
+                shard.published.next_work.store(NEVER_TICK, Relaxed);
+            }
+        }
+    }
+
+    /// The timers in all the wheels, with any that await a flush.
+    pub(super) fn timers(&self) -> usize {
+        self.iter().map(|shard| shard.lock().wheel().len()).sum()
+    }
+}
+
+impl<S: ShardState> Deref for Shards<S> {
+    type Target = [Shard<S>];
+
+    #[inline]
+    fn deref(&self) -> &[Shard<S>] {
+        &self.0
     }
 }

@@ -1,95 +1,198 @@
-//! What a future needs of a timer: its clock, and a waker filed for a tick.
+//! The wakers of futures that wait for a tick.
+//!
+//! Waking a task costs an executor several times as much from outside as from one of its own threads. So a busy driver
+//! *delegates*: it wakes one sleep in each shard, and whichever sleep of that shard finishes next wakes the others that
+//! are due. Those that are still there at the driver's next turn, it wakes itself.
 
-use std::mem::{self, ManuallyDrop};
-use std::sync::Arc;
+use std::cell::Cell;
 use std::task::Waker;
 
-use super::engine::Engine;
-use super::lifecycle::Anchor;
-use super::work::Work;
-use super::{TaskId, Timer};
-use crate::clock::Clock;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crossbeam_utils::CachePadded;
 
-/// A future's hold on its timer. The global timer never ends, so it needs none.
-#[derive(Clone)]
-pub(crate) struct Binding(Option<Arc<Anchor>>);
+use super::common::Common;
+use super::shard::{BUDGET, ShardState, Shards};
+use super::unwind::in_user_code;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::per_thread;
+use crate::wheel::{Key, PagedWheel};
 
-/// A waker's entry in a shard.
-#[derive(Clone, Copy)]
-pub(crate) struct Filed(TaskId);
+/// The most that one finishing sleep wakes. Each of those goes on with the rest.
+const DELEGATED: usize = 64;
 
-impl Timer {
-    #[inline]
-    pub(crate) fn bind(&self) -> Binding {
-        let engine = self.engine();
-        Binding((!engine.is_global).then(|| Arc::clone(&self.handle.anchors[engine.home()])))
+per_thread! {
+    /// Empty between calls, and kept for its capacity.
+    static DUE: Cell<Vec<(u64, Waker)>> = Cell::new(Vec::new());
+}
+
+impl ShardState for PagedWheel<Waker> {
+    type Value = Waker;
+    type Cache = ();
+
+    #[inline(always)]
+    fn wheel(&self) -> &PagedWheel<Waker> {
+        self
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, key: Key) -> Option<Waker> {
+        self.cancel(key)
     }
 }
 
-impl Binding {
-    pub(crate) const GLOBAL: Binding = Binding(None);
+/// Where a waker waits, and for which tick.
+#[derive(Clone, Copy)]
+pub(super) struct SleepKey {
+    key: Key,
+    shard: u16,
+    tick: u64,
+}
 
-    #[inline(always)]
-    fn engine(&self) -> &Engine {
-        match &self.0 {
-            Some(anchor) => anchor.engine(),
-            None => Timer::global().engine(),
+pub(super) struct Sleeps {
+    pub(super) shards: Shards<PagedWheel<Waker>>,
+    /// The driver has left the ticks before this one to the sleeps themselves.
+    delegated_before: CachePadded<AtomicU64>,
+    closed: AtomicBool,
+}
+
+impl Sleeps {
+    pub(super) fn new(capacity: usize) -> Sleeps {
+        Sleeps {
+            shards: Shards::new(|| PagedWheel::new(capacity)),
+            delegated_before: CachePadded::default(),
+            closed: AtomicBool::new(false),
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn clock(&self) -> &Clock {
-        &self.engine().clock
+    /// Whether the driver has gone. Every waker added before then is woken.
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Acquire)
     }
 
-    /// Whether the driver has been dropped. Every waker filed before then is woken.
+    /// Adds `waker` to this thread's shard, unless the driver has gone.
     #[inline]
-    pub(crate) fn is_stranded(&self) -> bool {
-        self.engine().lifecycle.driver_gone.load(Acquire)
-    }
-
-    /// Files `waker` on this thread's shard, unless the driver has been dropped.
-    #[inline]
-    pub(crate) fn file(&self, tick: u64, waker: Waker) -> Option<Filed> {
-        let engine = self.engine();
-        let home = engine.home();
-        let shard = &engine.shards[home];
-        let mut state = shard.lock();
-        // Under the lock, so that the driver's last sweep either finds this entry or has already raised the flag.
-        if engine.lifecycle.driver_gone.load(Acquire) {
+    pub(super) fn insert(&self, common: &Common, tick: u64, waker: Waker) -> Option<SleepKey> {
+        let home = self.shards.home();
+        let shard = &self.shards[home];
+        shard.empty_inbox(common);
+        let mut wheel = shard.lock();
+        // Under the lock, so that `close` either finds this waker or has already raised the flag.
+        if self.is_closed() {
             return None;
         }
-        let key = state.wheel.insert_with(tick, || ManuallyDrop::new(Work::Sleep(waker)));
-        let news = shard.publish_tick(&state, tick);
-        drop(state);
-        engine.tell_driver(news);
-        Some(Filed(TaskId::new(key, home)))
+        let key = wheel.insert(tick, waker);
+        let published = shard.publish(&wheel, tick);
+        drop(wheel);
+        common.wake_driver_by(published);
+        Some(SleepKey { key, shard: home as u16, tick })
     }
 
-    /// False if the waker has been woken, and so is no longer filed.
+    /// Moves a waker to another tick. False if it has been woken.
     #[inline]
-    pub(crate) fn refile(&self, Filed(id): Filed, tick: u64) -> bool {
-        let engine = self.engine();
-        let shard = &engine.shards[id.shard()];
-        let mut state = shard.lock();
-        let news = state.wheel.reset(id.key(), tick).then(|| shard.publish_tick(&state, tick));
-        drop(state);
-        news.map(|news| engine.tell_driver(news)).is_some()
-    }
-
-    /// Takes back the waker filed for `tick`, unless it has been woken.
-    #[inline]
-    pub(crate) fn withdraw(&self, Filed(id): Filed, tick: u64) -> Option<Waker> {
-        let shard = &self.engine().shards[id.shard()];
-        // The driver has been past that tick, so there is no need to wait for the lock that it may still be using.
-        if shard.wake.load(Relaxed) > tick {
-            return None;
+    pub(super) fn reset(&self, common: &Common, sleep: &mut SleepKey, tick: u64) -> bool {
+        if tick == sleep.tick {
+            return true;
         }
-        let mut state = shard.lock();
-        let Work::Sleep(waker) = &mut **state.wheel.get_mut(id.key())? else { return None };
-        let waker = mem::replace(waker, Waker::noop().clone());
-        state.wheel.cancel_and_trim(id.key());
-        Some(waker)
+        let shard = &self.shards[usize::from(sleep.shard)];
+        // A tick long past would count as lateness. Only one before all the others can be.
+        sleep.tick = if tick < shard.next_work() { tick.max(common.clock.tick_now()) } else { tick };
+        let mut wheel = shard.lock();
+        if !wheel.reset(sleep.key, sleep.tick) {
+            return false;
+        }
+        let published = shard.publish(&wheel, sleep.tick);
+        drop(wheel);
+        common.wake_driver_by(published);
+        true
+    }
+
+    /// Removes a waker, unless it has been woken. From a thread other than the one that added it, that can take a
+    /// second, in which it may still be woken.
+    #[inline]
+    pub(super) fn remove(&self, common: &Common, sleep: SleepKey) {
+        let (owner, home) = (usize::from(sleep.shard), self.shards.home());
+        if self.shards[owner].next_work() > sleep.tick {
+            // The wheel has been past that tick.
+        } else if owner == home {
+            let waker = self.shards[home].lock().cancel(sleep.key);
+            drop(waker);
+        } else {
+            self.remove_from_another_thread(common, home, sleep);
+        }
+    }
+
+    #[inline(never)]
+    fn remove_from_another_thread(&self, common: &Common, home: usize, sleep: SleepKey) {
+        self.shards.remove_later(common, (home, self.shards[home].lock_outbox()), sleep.shard.into(), sleep.key);
+    }
+
+    /// Call when a sleep has finished, to wake those that the driver has left to it.
+    #[inline]
+    pub(super) fn wake_delegated(&self, common: &Common, finished: SleepKey) {
+        let (number, before) = (usize::from(finished.shard), self.delegated_before.load(Relaxed));
+        // A waker that polls its future on the spot would otherwise nest one call in another for every batch.
+        if self.shards[number].next_work() < before && !in_user_code() {
+            self.wake_some(common, number, before - 1, DELEGATED);
+        }
+    }
+
+    /// Wakes one due sleep in each shard, and leaves it the others up to tick `now`. Returns the tick of the next work,
+    /// as it was before those wakes.
+    pub(super) fn delegate(&self, common: &Common, now: u64) -> u64 {
+        let last_time = self.delegated_before.swap(now + 1, Relaxed);
+        let next_work = |number: usize| {
+            let mut tick = self.shards[number].next_work();
+            // Left over, since the sleep that was woken was dropped, or its executor is behind.
+            while tick < last_time {
+                (_, tick) = self.wake(common, number, last_time - 1, BUDGET);
+            }
+            if tick <= now { self.wake_some(common, number, now, 1) } else { tick }
+        };
+        (0..self.shards.len()).map(next_work).fold(u64::MAX, u64::min)
+    }
+
+    /// Wakes up to `most` sleeps due by `limit`, and at least one if there is any. Returns as [`wake`](Self::wake).
+    #[inline(never)]
+    fn wake_some(&self, common: &Common, number: usize, limit: u64, most: usize) -> u64 {
+        loop {
+            let (woken, next_work) = self.wake(common, number, limit, most);
+            if woken > 0 || next_work > limit {
+                return next_work;
+            }
+        }
+    }
+
+    /// Wakes up to `most` sleeps due by `limit`, with one bounded hold of a shard's lock. Returns how many, and the
+    /// tick of the shard's next work as it was before they woke.
+    pub(super) fn wake(&self, common: &Common, number: usize, limit: u64, most: usize) -> (usize, u64) {
+        let mut due = DUE.try_with(Cell::take).unwrap_or_default();
+        let shard = &self.shards[number];
+        let mut wheel = shard.lock();
+        wheel.set_now(limit);
+        let mut budget = BUDGET;
+        while due.len() < most
+            && let Some(sleep) = wheel.take_due(limit, &mut budget)
+        {
+            due.push((sleep.deadline, sleep.value));
+        }
+        let next_work = shard.unlock_after_firing(wheel);
+
+        let (woken, now) = (due.len(), common.clock.now());
+        for same_tick in due.chunk_by(|(one, _), (other, _)| one == other) {
+            common.lateness.record(now - common.clock.start_of(same_tick[0].0), same_tick.len() as u64);
+        }
+        due.drain(..).for_each(|(_, waker)| common.catcher.call(None, || waker.wake()));
+        _ = DUE.try_with(|kept| kept.set(due));
+        (woken, next_work)
+    }
+
+    /// Refuses new wakers, and wakes all the others.
+    pub(super) fn close(&self, common: &Common) {
+        self.closed.store(true, Release);
+        self.shards.flush(common);
+        for shard in self.shards.iter() {
+            shard.sweep(|wheel, key, _| wheel.cancel(key), |waker| common.catcher.call(None, || waker.wake()));
+        }
     }
 }

@@ -28,8 +28,6 @@ use core::{fmt, iter};
 
 use advance::Step;
 use chores::Chores;
-#[cfg(feature = "std")]
-pub(crate) use embedding::Due;
 use entries::{Entries, Entry, MAX_TIMERS};
 use geometry::View;
 pub use key::Key;

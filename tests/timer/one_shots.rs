@@ -6,8 +6,15 @@ use tickwheel::{Cadence, Timer};
 use crate::support::*;
 
 #[test]
+fn the_default_tick_is_100_microseconds() {
+    let mut bench = Bench::new();
+    bench.timer.schedule(Duration::from_micros(1001), || ()).unwrap();
+    assert_eq!(bench.driver.turn(), Some(bench.start + Duration::from_micros(1100)));
+}
+
+#[test]
 fn a_deadline_rounds_up_to_a_tick() {
-    let (mut bench, log) = (Bench::new(), Log::new());
+    let (mut bench, log) = (Bench::with(Timer::builder().tick(ms(1))), Log::new());
     bench.timer.schedule(Duration::from_micros(1001), log.task("delay")).unwrap();
     bench.timer.schedule(bench.start + ms(2), log.task("instant")).unwrap();
     assert_eq!((bench.jump(1), log.take()), (Some(2), vec![]));

@@ -2,7 +2,7 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::Rejected;
+use crate::error::Rejected;
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A timer without a limit never touches the counter.

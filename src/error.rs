@@ -75,3 +75,16 @@ impl Display for BuildError {
 }
 
 impl error::Error for BuildError {}
+
+/// [`Timer::make_global`](crate::Timer::make_global) came too late: the process has its global timer already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GlobalInUse;
+
+impl Display for GlobalInUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the global timer is already in use: call make_global once, before any sleep or Timer::global")
+    }
+}
+
+impl error::Error for GlobalInUse {}

@@ -1,0 +1,395 @@
+//! A timer's tasks, from `schedule` until they have run or been dropped.
+
+mod limit;
+mod pages;
+mod queued;
+mod state;
+pub(super) mod wall;
+mod work;
+
+use std::sync::atomic::AtomicU64;
+
+use crossbeam_utils::CachePadded;
+use limit::Limit;
+use pages::Pending;
+use queued::Batches;
+pub(super) use queued::{DueWork, Listed, QueuedTask};
+pub(super) use state::Turn;
+use state::{Change, State};
+pub(super) use work::{Body, Calendar, Closure, NextRun, Work};
+
+use super::common::Common;
+use super::shard::{Shard, ShardState, Shards};
+use super::waiters::Waiters;
+use crate::clock::{Clock, Deadline, Moment, NEVER_TICK, Nanos, When};
+use crate::error::Rejected;
+use crate::sync::MutexGuard;
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use crate::task::TaskId;
+
+/// How a deadline stands to the time at which it is set.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Timing {
+    Ahead,
+    Now,
+    Overdue,
+}
+
+impl Timing {
+    /// Reads the clock only for a `when` that is not a delay.
+    #[inline(always)]
+    pub(super) fn resolve(clock: &Clock, when: When) -> (Deadline, Timing) {
+        let deadline = clock.resolve(when);
+        let of_delay = |delay: std::time::Duration| if delay.is_zero() { Timing::Now } else { Timing::Ahead };
+        (deadline, when.delay().map_or_else(|| Timing::of(clock, &deadline), of_delay))
+    }
+
+    #[inline]
+    pub(super) fn of(clock: &Clock, deadline: &Deadline) -> Timing {
+        if clock.has_passed(deadline.at) { Timing::Overdue } else { Timing::Ahead }
+    }
+}
+
+/// What has become of the tasks so far. The fields are those of [`Stats`](crate::Stats).
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) pending: usize,
+    pub(super) queued: usize,
+    /// When the task that has been queued for longest was due.
+    pub(super) oldest_due: Option<Nanos>,
+    pub(super) scheduled: u64,
+    pub(super) fired: u64,
+    pub(super) cancelled: u64,
+    pub(super) discarded: u64,
+    pub(super) refused: u64,
+}
+
+pub(super) struct Tasks {
+    pub(super) shards: Shards<State>,
+    limit: Limit,
+    /// For each shard, whether any task there may be following the wall clock. Written under its lock.
+    follows_wall: Box<[AtomicBool]>,
+    /// The threads in `join`. While there are any, every cancel goes straight to its shard, so that it can tell them.
+    joining: AtomicUsize,
+    batches: CachePadded<Batches>,
+    waiters: CachePadded<Waiters>,
+    discarded: CachePadded<AtomicU64>,
+    refused: CachePadded<AtomicU64>,
+}
+
+/// Scheduling, cancelling and resetting.
+impl Tasks {
+    pub(super) fn new(max_pending: Option<usize>, capacity: usize) -> Tasks {
+        let shards = Shards::new(|| State::new(capacity));
+        if capacity > 0 {
+            let mut state = shards[shards.home()].lock();
+            state.deadlines.wheel.reserve(capacity);
+            state.pages.reserve();
+        }
+        Tasks {
+            follows_wall: shards.iter().map(|_| AtomicBool::new(false)).collect(),
+            shards,
+            limit: Limit::new(max_pending),
+            joining: AtomicUsize::new(0),
+            batches: CachePadded::default(),
+            waiters: CachePadded::default(),
+            discarded: CachePadded::default(),
+            refused: CachePadded::default(),
+        }
+    }
+
+    /// Adds the task that `work` makes. Made only then, it can be written straight into its entry.
+    #[inline(always)]
+    pub(super) fn add(
+        &self,
+        common: &Common,
+        (deadline, timing): (&Deadline, Timing),
+        work: impl FnOnce() -> Work,
+    ) -> Result<TaskId, Rejected> {
+        if let Err(full) = self.limit.acquire() {
+            return Err(self.refuse(common, work, full));
+        }
+        let home = self.shards.home();
+        let shard = &self.shards[home];
+        shard.empty_inbox(common);
+        let mut state = shard.lock();
+        if state.is_closed {
+            drop(state);
+            self.limit.release();
+            return Err(self.refuse(common, work, Rejected::ShutDown));
+        }
+        let (key, change) = state.insert(deadline, timing == Timing::Overdue, work);
+        self.unlock_and_tell_driver(common, (home, shard), state, change, timing);
+        Ok(TaskId::new(key, home))
+    }
+
+    #[inline(always)]
+    fn unlock_and_tell_driver(
+        &self,
+        common: &Common,
+        (number, shard): (usize, &Shard<State>),
+        state: MutexGuard<'_, State>,
+        change: Change,
+        timing: Timing,
+    ) {
+        let published = shard.publish(&state, change.tick);
+        if change.wall_is_new {
+            self.follows_wall[number].store(true, Relaxed);
+        }
+        drop(state);
+        common.wake_driver_by(published);
+        if change.wall_is_new || (timing == Timing::Now && common.batches_turns && common.alarm.make_urgent()) {
+            common.wake_driver();
+        }
+    }
+
+    #[cold]
+    pub(super) fn refuse<T>(&self, common: &Common, task: T, reason: Rejected) -> Rejected {
+        self.refused.fetch_add(1, Relaxed);
+        common.catcher.drop(None, task);
+        reason
+    }
+
+    #[inline]
+    pub(super) fn cancel(&self, common: &Common, id: TaskId) -> bool {
+        let home = self.shards.home();
+        if id.shard() == home { self.cancel_in_shard(common, id) } else { self.cancel_from(common, home, id) }
+    }
+
+    #[inline(always)]
+    fn cancel_in_shard(&self, common: &Common, id: TaskId) -> bool {
+        let mut state = self.shards[id.shard()].lock();
+        let Some(task) = state.take_if(id.key(), |_| self.release_room()) else { return false };
+        state.cancelled += 1;
+        self.unlock_and_drop(common, state, id, task);
+        true
+    }
+
+    /// Cancels a task on another shard than `home`, and leaves that shard's lock alone.
+    #[inline(never)]
+    fn cancel_from(&self, common: &Common, home: usize, id: TaskId) -> bool {
+        let Some(owner) = self.shards.get(id.shard()) else { return false };
+        let mut outbox = self.shards[home].lock_outbox();
+        // Under the outbox's lock, so that `join` either flushes this cancel or is seen here.
+        if self.joining.load(Relaxed) > 0 {
+            drop(outbox);
+            return self.cancel_in_shard(common, id);
+        }
+        let Some(page) = outbox.cache.get(id.shard(), id.key(), || owner.lock().pages.share(id.key())) else {
+            return false;
+        };
+        let Some(task) = page.lock(id.key()).and_then(|mut entry| entry.take_if(|_| self.release_room())) else {
+            return false;
+        };
+        self.shards.remove_later(common, (home, outbox), id.shard(), id.key());
+        common.catcher.drop(Some(id), task);
+        true
+    }
+
+    /// For `take_if`. With the entry still locked, whoever finds the task gone also finds its room free.
+    #[inline(always)]
+    fn release_room(&self) -> bool {
+        self.limit.release();
+        true
+    }
+
+    /// Unlocks a shard that task `id` was just removed from, and drops what is left of it.
+    #[inline(always)]
+    fn unlock_and_drop<T>(&self, common: &Common, state: MutexGuard<'_, State>, id: TaskId, task: T) {
+        let emptied = state.is_awaited && state.wheel().len() == 0;
+        drop(state);
+        common.catcher.drop(Some(id), task);
+        if emptied {
+            self.waiters.wake();
+        }
+    }
+
+    #[inline]
+    pub(super) fn reset(&self, common: &Common, id: TaskId, deadline: Deadline, timing: Timing) -> bool {
+        let Some(shard) = self.shards.get(id.shard()) else { return false };
+        let mut state = shard.lock();
+        let State { deadlines, pages, .. } = &mut *state;
+        let Some(mut entry) = pages.lock(id.key()) else { return false };
+        let change = deadlines.reset(id.key(), &mut entry, deadline.into(), timing == Timing::Overdue);
+        drop(entry);
+        self.unlock_and_tell_driver(common, (id.shard(), shard), state, change, timing);
+        true
+    }
+}
+
+/// Firing.
+impl Tasks {
+    /// Moves the tasks that follow the wall clock, if it has stepped.
+    pub(super) fn follow_wall_clock(&self, clock: &Clock, moment: &Moment) {
+        for (shard, follows) in self.shards.iter().zip(&self.follows_wall).filter(|(_, flag)| flag.load(Relaxed)) {
+            let mut state = shard.lock();
+            let stepped = state.deadlines.wall.take_step(clock, moment);
+            follows.store(stepped.is_some(), Relaxed);
+            let pages = if stepped == Some(true) { state.wheel().pages() } else { 0 };
+            drop(state);
+
+            let mut tasks = Vec::new();
+            (0..pages).for_each(|page| tasks.extend(shard.lock().wall_tasks(page, moment)));
+            // Those that the step made overdue fire in the order in which they are moved.
+            tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence()));
+            for (_, key) in tasks {
+                let mut state = shard.lock();
+                let State { deadlines, pages, .. } = &mut *state;
+                let tick = pages.lock(key).and_then(|mut entry| deadlines.follow_step(clock, key, &mut entry, moment));
+                // This is the driver, so there is nobody to tell.
+                _ = shard.publish(&state, tick.unwrap_or(NEVER_TICK));
+            }
+        }
+    }
+
+    pub(super) fn any_follows_wall(&self) -> bool {
+        self.follows_wall.iter().any(|flag| flag.load(Relaxed))
+    }
+
+    /// Takes a batch of the tasks due by `limit` from shard `number`, with one bounded hold of its lock. `due` is room
+    /// to gather them in. Also returns the tick of the shard's next work, unless that is for a later turn.
+    pub(super) fn take_due(
+        &self,
+        clock: &Clock,
+        (number, limit): (usize, u64),
+        turn: &Turn,
+        due: &mut Vec<QueuedTask>,
+    ) -> (Option<Listed>, Option<u64>) {
+        let shard = &self.shards[number];
+        let mut state = shard.lock();
+        let goes_on = state.take_due(clock, number, turn, limit, due);
+        let batch = (!due.is_empty()).then(|| self.batches.insert(due.drain(..).collect()));
+        let next_work = shard.unlock_after_firing(state);
+        (batch, goes_on.then_some(next_work))
+    }
+
+    /// Call when the runner has finished with every task of `batch`.
+    pub(super) fn finish(&self, batch: &Listed) {
+        if self.batches.remove(batch) {
+            self.waiters.wake();
+        }
+    }
+
+    /// Call when a one-shot leaves the runner's queue, to start or to be dropped.
+    pub(super) fn dequeue(&self) {
+        self.limit.release();
+    }
+
+    pub(super) fn count_discarded(&self) {
+        self.discarded.fetch_add(1, Relaxed);
+    }
+
+    /// Whether the repeat `id` has yet to be cancelled.
+    pub(super) fn contains(&self, id: TaskId) -> bool {
+        self.shards[id.shard()].lock().pages.lock(id.key()).is_some()
+    }
+
+    /// Puts a repeat's body back after a run. If its next run is one to make up by tick `now`, returns that instead.
+    pub(super) fn rearm(
+        &self,
+        common: &Common,
+        id: TaskId,
+        (body, next): (Body, Option<NextRun>),
+        now: u64,
+    ) -> Option<(Deadline, Body)> {
+        let shard = &self.shards[id.shard()];
+        let mut state = shard.lock();
+        let Some(next) = next else {
+            let task = state.take_if(id.key(), |_| self.release_room());
+            self.unlock_and_drop(common, state, id, (task, body));
+            return None;
+        };
+        let State { deadlines, pages, turn, fired, .. } = &mut *state;
+        let mut entry = pages.lock(id.key());
+        let Some(repeat) = entry.as_mut().and_then(|entry| entry.as_mut()?.work.as_repeat()) else {
+            drop(entry);
+            self.unlock_and_drop(common, state, id, body);
+            return None;
+        };
+        if repeat.next.is_none() && next.catches_up && next.deadline.tick <= now {
+            *fired += 1;
+            return Some((next.deadline, body));
+        }
+        let next = repeat.next.take().unwrap_or(next);
+        (repeat.body, repeat.ended_in_turn) = (Some(body), *turn);
+        let timing = Timing::of(&common.clock, &next.deadline);
+        let change = deadlines.reset(id.key(), &mut entry?, next, timing == Timing::Overdue);
+        self.unlock_and_tell_driver(common, (id.shard(), shard), state, change, timing);
+        None
+    }
+}
+
+/// Counting and ending.
+impl Tasks {
+    pub(super) fn pending(&self, common: &Common) -> usize {
+        self.shards.flush(common);
+        self.shards.timers()
+    }
+
+    pub(super) fn counts(&self, common: &Common) -> Counts {
+        let mut counts = Counts { cancelled: self.shards.flush(common), ..Counts::default() };
+        for state in self.shards.iter().map(Shard::lock) {
+            counts.pending += state.wheel().len();
+            counts.scheduled += state.scheduled;
+            counts.fired += state.fired;
+            counts.cancelled += state.cancelled;
+        }
+        for task in self.batches.all().iter().flat_map(|tasks| tasks.iter()).filter(|task| task.is_waiting()) {
+            counts.queued += 1;
+            counts.oldest_due = Some(counts.oldest_due.map_or(task.due, |oldest| oldest.min(task.due)));
+        }
+        Counts { discarded: self.discarded.load(Relaxed), refused: self.refused.load(Relaxed), ..counts }
+    }
+
+    /// Refuses new tasks and removes those pending, each of which goes to `take`.
+    pub(super) fn close(&self, take: impl FnMut(TaskId, Nanos, Work)) {
+        self.shards.iter().for_each(|shard| shard.lock().is_closed = true);
+        self.discard(|_, _| true, take);
+    }
+
+    /// After [`close`](Self::close), takes back the one-shots that wait in the runner.
+    pub(super) fn withdraw_queued(&self) -> Vec<QueuedTask> {
+        let batches = self.batches.all();
+        let withdrawn = batches.iter().flat_map(|tasks| tasks.iter()).filter_map(QueuedTask::withdraw);
+        withdrawn.inspect(|_| (self.dequeue(), self.count_discarded()).1).collect()
+    }
+
+    /// Drops the tasks that only a cancel would end, for as long as `nobody_can_cancel`.
+    pub(super) fn discard_endless(&self, common: &Common, nobody_can_cancel: impl Fn() -> bool) {
+        let unwanted =
+            |tick, work: &mut Work| (tick == NEVER_TICK || work.as_repeat().is_some()) && nobody_can_cancel();
+        self.discard(unwanted, |id, _, work| common.catcher.drop(Some(id), work));
+    }
+
+    fn discard(&self, unwanted: impl Fn(u64, &mut Work) -> bool, mut take: impl FnMut(TaskId, Nanos, Work)) {
+        for (number, shard) in self.shards.iter().enumerate() {
+            let remove = |state: &mut State, key, tick| {
+                let task = state.take_if(key, |task| unwanted(tick, &mut task.work) && self.release_room())?;
+                Some((TaskId::new(key, number), task))
+            };
+            shard.sweep(remove, |(id, Pending { deadline, work, .. })| {
+                self.count_discarded();
+                take(id, deadline, work);
+            });
+        }
+        self.waiters.wake();
+    }
+
+    /// Waits until the runner has finished with every task that it was given.
+    pub(super) fn wait_for_runner(&self) {
+        self.waiters.wait_until(|| self.batches.is_empty());
+    }
+
+    /// Waits until no task is pending or with the runner.
+    pub(super) fn join(&self, common: &Common) {
+        self.joining.fetch_add(1, Relaxed);
+        self.shards.flush(common);
+        self.waiters.wait_until(|| {
+            // All at once, or a running task could add one to a shard already seen, and end before the last check.
+            let mut states: Vec<_> = self.shards.iter().map(Shard::lock).collect();
+            states.iter_mut().for_each(|state| state.is_awaited = state.wheel().len() > 0);
+            states.iter().all(|state| !state.is_awaited) && self.batches.is_empty()
+        });
+        self.joining.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,184 @@
+//! Where tasks are held: in pages that never move, each entry behind a lock of its own.
+//!
+//! A task's entry has the same index as its timer in the shard's wheel. Whoever takes the task out of the entry owns
+//! it, which settles every race between cancelling and firing, and needs nothing of the shard but the page.
+
+use std::iter;
+use std::num::NonZeroU64;
+use std::sync::{Arc, Weak};
+
+use crossbeam_utils::CachePadded;
+
+use super::work::Work;
+use crate::clock::Nanos;
+use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sync::{self, BriefMutex, BriefMutexGuard};
+use crate::wheel::Key;
+
+const PAGE: usize = sync::small_in_models(256, 2);
+/// Empty pages that are kept, so that a load which ebbs and flows does not free and allocate them over and over.
+const SPARE: usize = 16;
+
+pub(super) struct Pending {
+    /// That of the task's key. The entry may have gone to another task since a key was made.
+    pub(super) sequence: NonZeroU64,
+    pub(super) deadline: Nanos,
+    pub(super) work: Work,
+}
+
+/// One cache line, so that a cancel does not take the next task's line from the thread that is writing it.
+#[derive(Default)]
+#[repr(align(64))]
+struct Entry(BriefMutex<Option<Pending>>);
+
+type Entries = Arc<[Entry; PAGE]>;
+
+/// An entry that is locked, and holds the task that was asked for until that is taken.
+pub(super) type EntryGuard<'a> = BriefMutexGuard<'a, Option<Pending>>;
+
+#[inline(always)]
+fn lock(entries: &Entries, key: Key) -> Option<EntryGuard<'_>> {
+    let entry = entries[key.index() as usize % PAGE].0.lock();
+    entry.as_ref().is_some_and(|task| task.sequence == key.sequence()).then_some(entry)
+}
+
+#[inline(always)]
+fn page_number(key: Key) -> usize {
+    key.index() as usize / PAGE
+}
+
+/// Other threads' way to a page. Their reference counts are here, on a line that the shard's own thread never reads.
+pub(super) struct SharedPage {
+    entries: Entries,
+    /// The shard has given the page up, and may have another by the same number.
+    is_stale: AtomicBool,
+}
+
+impl SharedPage {
+    #[inline]
+    pub(super) fn lock(&self, key: Key) -> Option<EntryGuard<'_>> {
+        lock(&self.entries, key)
+    }
+}
+
+#[derive(Default)]
+struct Page {
+    entries: Option<Entries>,
+    /// The timers in the wheel whose index is on this page.
+    timers: usize,
+    shared: Option<Arc<CachePadded<SharedPage>>>,
+}
+
+/// One shard's pages, under its lock.
+pub(super) struct Pages {
+    pages: Vec<Page>,
+    spare: Vec<Entries>,
+    /// The pages below this number are never freed.
+    kept: usize,
+}
+
+impl Pages {
+    pub(super) fn new(kept_tasks: usize) -> Pages {
+        Pages { pages: Vec::new(), spare: Vec::new(), kept: kept_tasks.div_ceil(PAGE).max(1) }
+    }
+
+    /// Allocates the pages that are never freed.
+    pub(super) fn reserve(&mut self) {
+        (0..self.kept).for_each(|number| self.allocate(number));
+    }
+
+    #[cold]
+    fn allocate(&mut self, number: usize) {
+        if number >= self.pages.len() {
+            self.pages.resize_with(number + 1, Page::default);
+        }
+        self.pages[number].entries = self.spare.pop().or_else(|| {
+            let entries: Arc<[Entry]> = iter::repeat_with(Entry::default).take(PAGE).collect();
+            entries.try_into().ok()
+        });
+    }
+
+    /// Puts a task in the entry for `key`, which the wheel has just made.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, key: Key, deadline: Nanos, work: impl FnOnce() -> Work) {
+        let number = page_number(key);
+        loop {
+            if let Some(Page { entries: Some(entries), timers, .. }) = self.pages.get_mut(number) {
+                *timers += 1;
+                let mut entry = entries[key.index() as usize % PAGE].0.lock();
+                // The entry is empty. Saying so keeps a destructor's code out of this path.
+                std::mem::forget(entry.replace(Pending { sequence: key.sequence(), deadline, work: work() }));
+                return;
+            }
+            self.allocate(number);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn lock(&self, key: Key) -> Option<EntryGuard<'_>> {
+        lock(self.pages.get(page_number(key))?.entries.as_ref()?, key)
+    }
+
+    /// Call when the wheel has let go of `key`, whose entry is empty.
+    #[inline(always)]
+    pub(super) fn release(&mut self, key: Key) {
+        let number = page_number(key);
+        let page = &mut self.pages[number];
+        page.timers -= 1;
+        if page.timers == 0 && number >= self.kept {
+            self.free(number);
+        }
+    }
+
+    #[inline(never)]
+    fn free(&mut self, number: usize) {
+        let Page { entries, shared, .. } = std::mem::take(&mut self.pages[number]);
+        if let Some(shared) = shared {
+            shared.is_stale.store(true, Relaxed);
+        }
+        if self.spare.len() < SPARE {
+            self.spare.extend(entries);
+        }
+    }
+
+    /// The page for `key`, for a thread to use without this shard's lock.
+    pub(super) fn share(&mut self, key: Key) -> Option<Arc<CachePadded<SharedPage>>> {
+        let Page { entries: Some(entries), shared, .. } = self.pages.get_mut(page_number(key))? else { return None };
+        let new = || Arc::new(SharedPage { entries: Arc::clone(entries), is_stale: AtomicBool::new(false) }.into());
+        Some(Arc::clone(shared.get_or_insert_with(new)))
+    }
+}
+
+/// The pages of other shards that a thread has cancelled on, by shard and number. It keeps none of them alive.
+#[derive(Default)]
+pub(in crate::timer) struct PageCache(Vec<Vec<Weak<CachePadded<SharedPage>>>>);
+
+impl PageCache {
+    /// The page of `shard` for `key`. If it is not here, it is got from `fetch`.
+    #[inline]
+    pub(super) fn get(
+        &mut self,
+        shard: usize,
+        key: Key,
+        fetch: impl FnOnce() -> Option<Arc<CachePadded<SharedPage>>>,
+    ) -> Option<Arc<CachePadded<SharedPage>>> {
+        let known = self.0.get(shard).and_then(|pages| pages.get(page_number(key))?.upgrade());
+        // A page went stale before any key for its successor was made, so whoever has such a key sees the flag.
+        known.filter(|page| !page.is_stale.load(Relaxed)).or_else(|| {
+            let page = fetch()?;
+            self.remember(shard, page_number(key), Arc::downgrade(&page));
+            Some(page)
+        })
+    }
+
+    #[cold]
+    fn remember(&mut self, shard: usize, number: usize, page: Weak<CachePadded<SharedPage>>) {
+        self.0.resize_with(self.0.len().max(shard + 1), Vec::new);
+        let pages = &mut self.0[shard];
+        pages.resize_with(pages.len().max(number + 1), Weak::new);
+        pages[number] = page;
+    }
+}
+
+#[cfg(all(test, target_pointer_width = "64"))]
+const _: () = assert!(size_of::<Entry>() == 64);

@@ -1,0 +1,80 @@
+//! Tasks that have left the wheel for the runner, and may not have started.
+
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::work::{Body, Closure};
+use crate::clock::{Deadline, Nanos};
+use crate::sync::{BriefMutex, Mutex};
+use crate::task::TaskId;
+
+pub(in crate::timer) enum DueWork {
+    Once(Closure),
+    Repeat(Box<(Deadline, Body)>),
+}
+
+pub(in crate::timer) struct QueuedTask {
+    pub(in crate::timer) id: TaskId,
+    pub(in crate::timer) deadline: Nanos,
+    /// The time from which its lateness counts.
+    pub(in crate::timer) due: Nanos,
+    /// Taken by whoever comes first: the runner, or `shutdown_now`.
+    work: BriefMutex<Option<DueWork>>,
+}
+
+impl QueuedTask {
+    pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, due: Nanos, work: DueWork) -> QueuedTask {
+        QueuedTask { id, deadline, due, work: BriefMutex::new(Some(work)) }
+    }
+
+    pub(in crate::timer) fn take(&self) -> Option<DueWork> {
+        self.work.lock().take()
+    }
+
+    /// Moves a one-shot that has not started out of the runner's reach.
+    pub(super) fn withdraw(&self) -> Option<QueuedTask> {
+        let work = self.work.lock().take_if(|work| matches!(work, DueWork::Once(_)))?;
+        Some(QueuedTask::new(self.id, self.deadline, self.due, work))
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.work.lock().is_some()
+    }
+}
+
+/// Tasks that left a shard together, and their place in [`Batches`].
+pub(in crate::timer) struct Listed {
+    pub(in crate::timer) tasks: Arc<[QueuedTask]>,
+    place: usize,
+}
+
+/// Every batch of which the runner still has a task, waiting or running.
+#[derive(Default)]
+pub(super) struct Batches(Mutex<Slab<Arc<[QueuedTask]>>>);
+
+impl Batches {
+    /// Call under the lock of the shard that `tasks` come from, so that they are never in neither place.
+    pub(super) fn insert(&self, tasks: Arc<[QueuedTask]>) -> Listed {
+        Listed { place: self.0.lock().insert(Arc::clone(&tasks)), tasks }
+    }
+
+    /// Says whether it was the last.
+    pub(super) fn remove(&self, batch: &Listed) -> bool {
+        const KEPT: usize = 1024;
+        let mut batches = self.0.lock();
+        batches.remove(batch.place);
+        if batches.is_empty() && batches.capacity() > KEPT {
+            *batches = Slab::new();
+        }
+        batches.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<[QueuedTask]>> {
+        self.0.lock().iter().map(|(_, tasks)| Arc::clone(tasks)).collect()
+    }
+}
