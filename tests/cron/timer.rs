@@ -10,8 +10,12 @@ use tickwheel::{Driver, ManualClock, Rejected, Timer};
 use crate::at;
 
 fn on_a_timer(text: &str) -> (ManualClock, Timer, Driver, Receiver<Timestamp>) {
+    on_a_timer_at("2027-03-01T00:00:00.5Z", text)
+}
+
+fn on_a_timer_at(now: &str, text: &str) -> (ManualClock, Timer, Driver, Receiver<Timestamp>) {
     let clock = ManualClock::new();
-    clock.set_wall(at("2027-03-01T00:00:00.5Z").try_into().unwrap());
+    clock.set_wall(at(now).try_into().unwrap());
     let (timer, driver) = Timer::builder().clock(clock.clone()).manual().unwrap();
     let (send, runs) = mpsc::channel();
     let task = move |run: &mut tickwheel::Run| send.send(run.scheduled_wall().try_into().unwrap()).unwrap();
@@ -50,4 +54,34 @@ fn a_wall_clock_set_back_repeats_no_run() {
         driver.turn();
     }
     assert_eq!(runs.try_iter().collect::<Vec<_>>(), [at("2027-03-01T01:00Z"), at("2027-03-01T02:00Z")]);
+}
+
+/// The runs of an hourly task that is set at the first of these readings of the wall clock.
+fn hourly_runs(readings: &[&str]) -> Vec<Timestamp> {
+    let (clock, _timer, mut driver, runs) = on_a_timer_at(readings[0], "0 0 * * * ?");
+    for reading in readings {
+        clock.set_wall(at(reading).try_into().unwrap());
+        driver.turn();
+    }
+    runs.try_iter().collect()
+}
+
+#[test]
+fn a_task_set_while_the_clock_is_a_year_ahead_runs_from_the_corrected_time() {
+    let runs = hourly_runs(&["2028-03-01T00:30Z", "2027-03-01T00:30Z", "2027-03-01T01:00Z", "2027-03-01T02:00Z"]);
+    assert_eq!(runs, [at("2027-03-01T01:00Z"), at("2027-03-01T02:00Z")]);
+}
+
+#[test]
+fn a_task_goes_on_after_the_clock_is_a_month_ahead_for_a_moment() {
+    let runs = hourly_runs(&["2027-03-01T00:30Z", "2027-04-01T00:30Z", "2027-03-01T01:30Z", "2027-03-01T02:00Z"]);
+    // The first is the run that the step forward made due.
+    assert_eq!(runs, [at("2027-03-01T01:00Z"), at("2027-03-01T02:00Z")]);
+}
+
+#[test]
+fn a_step_back_is_a_correction_only_if_it_is_over_three_hours() {
+    let step_to = |reading| hourly_runs(&["2027-03-01T08:30Z", "2027-03-01T09:00Z", reading, "2027-03-01T07:00Z"]);
+    assert_eq!(step_to("2027-03-01T06:00Z"), [at("2027-03-01T09:00Z")]);
+    assert_eq!(step_to("2027-03-01T05:59:59Z"), [at("2027-03-01T09:00Z"), at("2027-03-01T06:00Z")]);
 }
