@@ -68,7 +68,7 @@ impl Conninfo {
             None => info.pairs(text)?,
         }
         for &(key, variable) in SETTINGS {
-            if let Some(value) = variable.and_then(|variable| env::var_os(variable)) {
+            if let Some(value) = variable.and_then(env::var_os) {
                 let value = value.into_string().map_err(|_| format!("the variable for {key} is not UTF-8"))?;
                 info.0.entry(key).or_insert(value);
             }
