@@ -1,6 +1,7 @@
 //! A clock that moves only when it is told to.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -38,6 +39,9 @@ struct Shared {
     wall: Mutex<SystemTime>,
     listeners: Mutex<Vec<Weak<dyn Listener>>>,
 }
+
+/// No user code runs under its locks, so no panic can leave it half changed.
+impl RefUnwindSafe for Shared {}
 
 impl ManualClock {
     /// A clock stopped at the present time.

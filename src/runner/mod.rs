@@ -36,8 +36,8 @@ use std::vec::Drain;
 pub use pool::Pool;
 pub use threads::Threads;
 
-use crate::BuildError;
-pub use crate::Task;
+use crate::error::BuildError;
+pub use crate::task::Task;
 
 /// Takes tasks from the driver as they fall due. It is dropped once no more can.
 ///

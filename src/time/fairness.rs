@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use crate::sync::per_thread;
 
-/// As tokio's budget.
+/// How many may finish between yields, as in tokio's budget.
 const RUN: u64 = 128;
 
 per_thread! {
@@ -18,19 +18,20 @@ per_thread! {
     static LAST_YIELD: Cell<u64> = Cell::new(0);
 }
 
+/// How many sleeps had finished at once on this thread when a deadline was set.
 #[derive(Clone, Copy)]
-pub(super) struct Stamp(u64);
+pub(super) struct RunPosition(u64);
 
-impl Stamp {
+impl RunPosition {
     #[inline]
-    pub(super) fn now() -> Stamp {
-        Stamp(FINISHED_AT_ONCE.with(Cell::get))
+    pub(super) fn current() -> RunPosition {
+        RunPosition(FINISHED_AT_ONCE.with(Cell::get))
     }
 
     /// For a sleep that is due without having waited: whether it must yield first.
     pub(super) fn must_yield(self) -> bool {
-        let Stamp(finished) = Stamp::now();
-        // The stamp may be another thread's.
+        let RunPosition(finished) = RunPosition::current();
+        // The deadline may have been set on another thread, with a higher count.
         let yields = self.0.min(finished) >= LAST_YIELD.with(Cell::get) + RUN;
         if yields {
             LAST_YIELD.with(|last| last.set(finished));

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::instant::Instant;
 use super::sleep::{Sleep, sleep};
-use crate::clock::Nanos;
+use crate::clock::{self, Nanos};
 
 pin_project_lite::pin_project! {
     /// Wraps a stream, whose reads and writes then fail with [`TimedOut`](io::ErrorKind::TimedOut) once no byte has
@@ -109,14 +109,10 @@ impl Idle {
         if outcome.is_ready() {
             return outcome;
         }
-        loop {
-            ready!(Pin::new(waiter(self)).poll(context));
-            let deadline = self.deadline();
-            if waiter(self).deadline() >= deadline {
-                return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the stream was idle for too long")));
-            }
-            Pin::new(waiter(self)).reset(deadline);
-        }
+        // In paused time each sleep's clock has its own origin.
+        let (origin, deadline) = (self.read.clock().origin(), self.deadline);
+        ready!(waiter(self).poll_postponed(|clock| clock.nanos_at(clock::instant(origin, deadline)), context));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the stream was idle for too long")))
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, time};
 
 use super::context;
-use crate::When;
+use crate::clock::When;
 
 /// A point in monotonic time, with the methods of `tokio::time::Instant`.
 ///

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::context;
-use super::fairness::Stamp;
+use super::fairness::RunPosition;
 use super::instant::Instant;
 use super::paused::TokioAlarm;
 use crate::clock::{Clock, Nanos};
@@ -49,7 +49,7 @@ impl Timer {
 pub struct Sleep {
     timer: TimerRef,
     at: Nanos,
-    stamp: Stamp,
+    position: RunPosition,
     armed: Option<Armed>,
     /// Only in tests, on a runtime that can pause. Its clock then replaces the timer's.
     tokio: Option<TokioAlarm>,
@@ -62,7 +62,7 @@ struct Armed {
     waker: WakerId,
 }
 
-/// Tells, without a lock, whether a waker is the one that was filed. The filed clone keeps the addresses from reuse.
+/// Tells, without a lock, whether a waker is the one that was registered. That clone keeps the addresses from reuse.
 #[derive(Clone, Copy, PartialEq)]
 struct WakerId(usize, usize);
 
@@ -79,7 +79,7 @@ impl Sleep {
         let clock = timer.clock();
         let tokio = TokioAlarm::new(clock);
         let at = at(tokio.as_ref().map_or(clock, TokioAlarm::clock));
-        Sleep { timer, at, stamp: Stamp::now(), armed: None, tokio }
+        Sleep { timer, at, position: RunPosition::current(), armed: None, tokio }
     }
 
     /// When it finishes.
@@ -126,13 +126,28 @@ impl Sleep {
 
     #[inline]
     pub(super) fn move_to(&mut self, at: Nanos) {
-        (self.at, self.stamp) = (at, Stamp::now());
+        (self.at, self.position) = (at, RunPosition::current());
         if let Some(alarm) = &mut self.tokio {
             alarm.move_to(at);
         }
         let Some(mut armed) = self.armed else { return };
         // If the waker has been woken, a poll is on its way, and that will arm it again.
         self.armed = self.timer.reset(&mut armed.registration, self.tick()).then_some(armed);
+    }
+
+    /// Polls as if the deadline had been postponed to `until`. It is moved only once it has passed, so postponing costs
+    /// nothing but one needless wake.
+    #[cfg(any(feature = "hyper", feature = "tokio"))]
+    #[inline]
+    pub(super) fn poll_postponed(&mut self, until: impl Fn(&Clock) -> Nanos, context: &mut Context<'_>) -> Poll<()> {
+        loop {
+            std::task::ready!(Pin::new(&mut *self).poll(context));
+            let at = until(self.clock());
+            if at <= self.at {
+                return Poll::Ready(());
+            }
+            self.move_to(at);
+        }
     }
 
     /// Says whether it was armed.
@@ -165,9 +180,9 @@ impl Future for Sleep {
         let sleep = self.get_mut();
         if sleep.is_elapsed() {
             let was_registered = sleep.armed.take().map(|armed| sleep.timer.finish(armed.registration)).is_some();
-            if (was_registered | sleep.disarm()) || !sleep.stamp.must_yield() {
+            if (was_registered | sleep.disarm()) || !sleep.position.must_yield() {
                 // A loop may poll a finished sleep over and over.
-                sleep.stamp = Stamp::now();
+                sleep.position = RunPosition::current();
                 return Poll::Ready(());
             }
             context.waker().wake_by_ref();

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
+use crate::clock::ManualClock;
 use crate::sync::Parker;
-use crate::{ManualClock, Timer};
+use crate::timer::Timer;
 
 impl ManualClock {
     /// Runs `main` on this thread, and steps this clock to the next deadline whenever it is idle. Nothing sleeps.
@@ -24,8 +25,13 @@ impl ManualClock {
     ///     assert_eq!(time::now() - start, Duration::from_secs(3600));
     /// });
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `main` calls [`Timer::join`] while a task is pending, since that would block the thread which has to run it.
     pub fn block_on<T>(&self, main: impl AsyncFnOnce(&Timer) -> T) -> T {
         let (timer, mut driver) = Timer::builder().clock(self.clone()).manual().expect("default settings are valid");
+        timer.mark_turned_by_this_thread();
         let _entered = timer.enter();
         let parker = Parker::default();
         driver.set_waker(parker.waker());
@@ -47,6 +53,7 @@ impl ManualClock {
     }
 }
 
+/// The waker of `main`.
 struct Signal {
     raised: AtomicBool,
     thread: Waker,

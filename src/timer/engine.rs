@@ -7,7 +7,8 @@
 
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::thread::ThreadId;
 // For values that order nothing, and so need not slow loom down.
 use std::sync::atomic as plain;
 
@@ -29,6 +30,8 @@ pub(super) struct Engine {
     pub(super) threads: Option<Threads>,
     pub(super) turns: CachePadded<plain::AtomicU64>,
     pub(super) running: CachePadded<plain::AtomicUsize>,
+    /// The thread that alone turns the driver, between polls of the user's code, if there is known to be one.
+    pub(super) turned_by: OnceLock<ThreadId>,
     /// Raised before a handle can add a task, so whoever finds that task under its shard's lock sees this too.
     handles: CachePadded<AtomicUsize>,
     keep_alives: CachePadded<AtomicUsize>,
@@ -52,6 +55,7 @@ impl Engine {
             threads,
             turns: CachePadded::default(),
             running: CachePadded::default(),
+            turned_by: OnceLock::new(),
             handles: CachePadded::default(),
             keep_alives: CachePadded::default(),
             orphaned: AtomicBool::new(false),

@@ -1,8 +1,8 @@
 //! [`Timer`], and its calls on tasks.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
+use std::{fmt, thread};
 
 use crossbeam_utils::CachePadded;
 
@@ -71,6 +71,11 @@ impl Timer {
         let shards = &self.engine().sleeps.shards;
         let each = || shards.iter().map(|_| Arc::new(KeepAlive::new(self.engine()).into())).collect();
         Arc::clone(&self.0.for_sleeps.get_or_init(each)[shards.home()])
+    }
+
+    /// Lets [`join`](Self::join) refuse to block this thread.
+    pub(crate) fn mark_turned_by_this_thread(&self) {
+        self.engine().turned_by.get_or_init(|| thread::current().id());
     }
 
     #[inline]
@@ -166,8 +171,17 @@ impl Timer {
     /// Waits until no task is pending or running, for a `main` that only schedules.
     ///
     /// A repeat keeps it waiting until that ends. Called from a task, destructor or waker, it returns at once.
+    ///
+    /// # Panics
+    ///
+    /// Inside [`ManualClock::block_on`](crate::ManualClock::block_on), if a task is pending: it would wait for ever.
+    #[track_caller]
     pub fn join(&self) {
         if !in_user_code() {
+            assert!(
+                self.engine().turned_by.get().is_none_or(|&id| id != thread::current().id() || self.pending() == 0),
+                "`Timer::join` would block `ManualClock::block_on`, which runs the tasks: await a sleep instead"
+            );
             self.engine().tasks.join(&self.engine().common);
         }
     }

@@ -50,3 +50,17 @@ fn hyper_closes_a_client_that_stalls_in_its_headers_on_time_and_keeps_a_busy_one
     }
     assert!(closings.try_recv().is_err());
 }
+
+#[test]
+fn hypers_reset_moves_a_sleep_either_way_without_another_poll() {
+    use hyper::rt::Timer;
+
+    for moves in [[30, 50], [50, 30], [30, 5]] {
+        let (mut bench, probe) = (Bench::new(), Probe::new());
+        let mut sleep = Timer::sleep_until(&bench.timer, bench.start + ms(10));
+        assert!(probe.poll(&mut sleep).is_pending());
+        moves.iter().for_each(|&millis| Timer::reset(&bench.timer, &mut sleep, bench.start + ms(millis)));
+        let ended = (1..100).find(|_| (bench.jump(1), probe.wakes() > 0 && probe.poll(&mut sleep).is_ready()).1);
+        assert_eq!(ended, Some(moves[1]));
+    }
+}

@@ -1,6 +1,6 @@
 use std::future::{pending, poll_fn, ready};
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::Poll;
 
@@ -12,6 +12,8 @@ use crate::support::*;
 const _: () = {
     const fn plain<T: Send + Sync + Unpin>() {}
     plain::<(Sleep, Interval, DelayQueue<std::marker::PhantomPinned>)>();
+    const fn unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+    unwind_safe::<(Sleep, Interval, ManualClock)>();
 };
 
 #[test]
@@ -156,6 +158,22 @@ fn virtual_time_steps_through_sleeps_and_tasks_and_waits_for_other_threads() {
         log.push(receive.await.unwrap());
     });
     assert_eq!((log.take(), clock.now() - start), (vec!["task", "thread"], ms(2 * 86_400_000)));
+}
+
+#[test]
+fn in_virtual_time_a_join_that_would_hang_panics_and_any_other_returns() {
+    let (send, outcome) = std::sync::mpsc::channel();
+    let main = async move |timer: &Timer| {
+        timer.join();
+        timer.schedule(ms(10), || ()).unwrap();
+        let panic = catch_unwind(|| timer.join()).unwrap_err();
+        let ((joined, on_join), other) = (futures::channel::oneshot::channel(), timer.clone());
+        std::thread::spawn(move || (other.join(), joined.send(())).1);
+        on_join.await.unwrap();
+        send.send(panic).unwrap();
+    };
+    std::thread::spawn(|| ManualClock::new().block_on(main));
+    assert!(outcome.recv_timeout(PATIENCE).unwrap().downcast_ref::<&str>().unwrap().contains("await a sleep"));
 }
 
 #[test]

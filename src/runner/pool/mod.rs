@@ -20,8 +20,9 @@ use sizing::{Change, Load, Sizing};
 use workers::Workers;
 
 use super::{Runner, Threads};
+use crate::error::BuildError;
 use crate::sync::{self, Condvar, Mutex, MutexGuard};
-use crate::{BuildError, Task};
+use crate::task::Task;
 
 /// A worker that has been idle for this long retires, unless it is the last.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
