@@ -231,7 +231,7 @@ impl<T> DelayQueue<T> {
         if let Some((tick, key)) = self.shortlist.get_mut().first(&self.wheel)
             && tick <= now
         {
-            self.wheel.set_now(now);
+            drop(self.wheel.expire(now));
             return self.wheel.cancel(key).map(|item| self.expired(key, item));
         }
         self.wheel.pop_expired(now).map(|timer| self.expired(timer.key, timer.value))

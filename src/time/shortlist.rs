@@ -9,19 +9,19 @@ use std::num::NonZeroU64;
 
 use crate::{Key, Wheel};
 
-/// Holds every item due before `horizon`, and some that have since gone or moved. Empty until the first `peek`.
+/// Holds every item due before `end`, and some that have since gone or moved. Empty until the first `peek`.
 #[derive(Default)]
 pub(super) struct Shortlist {
     items: BinaryHeap<Reverse<(u64, NonZeroU64, u32)>>,
-    horizon: u64,
+    end: u64,
 }
 
 impl Shortlist {
     /// Call whenever an item's deadline is set.
     #[inline]
     pub(super) fn note<T>(&mut self, wheel: &Wheel<T>, key: Key, tick: u64) {
-        if tick < self.horizon {
-            self.items.push(Reverse((tick, key.sequence, key.index)));
+        if tick < self.end {
+            self.items.push(Reverse((tick, key.sequence(), key.index())));
             if self.items.len() > 2 * wheel.len() {
                 *self = Shortlist::default();
             }
@@ -32,21 +32,21 @@ impl Shortlist {
     #[inline]
     pub(super) fn first<T>(&mut self, wheel: &Wheel<T>) -> Option<(u64, Key)> {
         while let Some(&Reverse((tick, sequence, index))) = self.items.peek() {
-            let key = Key { sequence, index };
+            let key = Key::from_parts(sequence, index);
             if wheel.deadline(key) == Some(tick) {
                 return Some((tick, key));
             }
             self.items.pop();
         }
-        self.horizon = 0;
+        self.end = 0;
         None
     }
 
     /// The first item of the queue.
     pub(super) fn peek<T>(&mut self, wheel: &Wheel<T>) -> Option<Key> {
         if self.first(wheel).is_none() {
-            self.items = wheel.nearest().map(|(tick, key)| Reverse((tick, key.sequence, key.index))).collect();
-            self.horizon = self.items.iter().map(|&Reverse((tick, ..))| tick).max()?;
+            self.items = wheel.nearest().map(|(tick, key)| Reverse((tick, key.sequence(), key.index()))).collect();
+            self.end = self.items.iter().map(|&Reverse((tick, ..))| tick).max()?;
         }
         Some(self.first(wheel)?.1)
     }

@@ -1,5 +1,6 @@
 //! Keys, and the sequence numbers that make each one unique in the process.
 
+use core::hash::{Hash, Hasher};
 use core::num::NonZeroU64;
 
 use crossbeam_utils::atomic::AtomicCell;
@@ -7,13 +8,29 @@ use crossbeam_utils::atomic::AtomicCell;
 /// Names one timer in one [`Wheel`](super::Wheel).
 ///
 /// No two timers in a process ever have equal keys, so a spent key, or another wheel's, finds nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub struct Key {
-    pub(crate) sequence: NonZeroU64,
-    pub(crate) index: u32,
+    sequence: NonZeroU64,
+    /// Says only where to look. Compacting a wheel changes it, so it takes no part in comparisons.
+    index: u32,
 }
 
-#[allow(dead_code)]
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Key) -> bool {
+        self.sequence == other.sequence
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.sequence.hash(state);
+    }
+}
+
 impl Key {
     #[inline]
     pub(crate) fn from_parts(sequence: NonZeroU64, index: u32) -> Key {
@@ -64,7 +81,7 @@ impl Sequences {
 
     #[cfg(feature = "std")]
     #[inline]
-    pub(super) fn watermark(&self) -> u64 {
+    pub(super) fn next(&self) -> u64 {
         self.next
     }
 }

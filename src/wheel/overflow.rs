@@ -2,60 +2,80 @@
 
 use alloc::vec::Vec;
 
-use super::entries::Entries;
-use super::place::Place;
+use super::entry::{Entries, Location};
 
 #[derive(Clone, Copy)]
 pub(super) struct Node {
-    /// The tick it fires on.
-    pub(super) at: u64,
+    pub(super) tick: u64,
     arrival: u64,
     pub(super) index: u32,
     /// It was set when already due, so it is younger than whatever a slot holds for the same tick. Any other
     /// timer here is older.
-    pub(super) set_overdue: bool,
+    pub(super) was_overdue: bool,
 }
 
 impl Node {
     fn precedes(&self, other: &Node) -> bool {
-        (self.at, self.set_overdue, self.arrival) < (other.at, other.set_overdue, other.arrival)
+        (self.tick, self.was_overdue, self.arrival) < (other.tick, other.was_overdue, other.arrival)
     }
 }
 
 pub(super) struct Overflow {
-    pub(super) nodes: Vec<Node>,
+    nodes: Vec<Node>,
     arrivals: u64,
     /// The first node's tick, or `u64::MAX`: one comparison tells the hot path that the heap is not involved.
-    pub(super) first_at: u64,
+    first_tick: u64,
 }
 
 impl Overflow {
     pub(super) fn new() -> Self {
-        Overflow { nodes: Vec::new(), arrivals: 0, first_at: u64::MAX }
+        Overflow { nodes: Vec::new(), arrivals: 0, first_tick: u64::MAX }
+    }
+
+    #[inline(always)]
+    pub(super) fn first_tick(&self) -> u64 {
+        self.first_tick
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> Option<Node> {
+        self.nodes.first().copied()
+    }
+
+    pub(super) fn set_index(&mut self, position: u32, index: u32) {
+        self.nodes[position as usize].index = index;
+    }
+
+    /// Frees the spare room, once there is more than the present timers and `kept` others would fill.
+    pub(super) fn shrink(&mut self, kept: usize) {
+        if self.nodes.capacity() > 2 * self.nodes.len() + kept {
+            self.nodes.shrink_to_fit();
+        }
     }
 
     #[inline(never)]
-    pub(super) fn push<T>(&mut self, at: u64, set_overdue: bool, index: u32, entries: &mut Entries<T>) {
+    pub(super) fn push(&mut self, tick: u64, was_overdue: bool, index: u32, entries: &mut impl Entries) {
         self.arrivals += 1;
-        let node = Node { at, arrival: self.arrivals, index, set_overdue };
+        let node = Node { tick, arrival: self.arrivals, index, was_overdue };
         self.nodes.push(node);
-        self.settle(self.nodes.len() - 1, node, entries);
+        self.sift(self.nodes.len() - 1, node, entries);
     }
 
     #[inline(never)]
-    pub(super) fn remove<T>(&mut self, position: usize, entries: &mut Entries<T>) {
+    pub(super) fn remove(&mut self, position: u32, entries: &mut impl Entries) {
+        let position = position as usize;
         let last = self.nodes.pop().expect("the position is in the heap");
         if position < self.nodes.len() {
-            self.settle(position, last, entries);
+            self.sift(position, last, entries);
         } else if self.nodes.is_empty() {
-            self.first_at = u64::MAX;
+            self.first_tick = u64::MAX;
         }
     }
 
     /// The entries that fire by `tick`, in no order. It skips each later subtree, which may be all but a few nodes.
     #[cfg(feature = "std")]
     pub(super) fn due_by(&self, tick: u64) -> impl Iterator<Item = u32> {
-        let is_due = move |&position: &usize| self.nodes.get(position).is_some_and(|node| node.at <= tick);
+        let is_due = move |&position: &usize| self.nodes.get(position).is_some_and(|node| node.tick <= tick);
         let mut pending = Vec::from_iter(Some(0).filter(is_due));
         core::iter::from_fn(move || {
             let position = pending.pop()?;
@@ -65,13 +85,13 @@ impl Overflow {
     }
 
     /// Moves the `hole` up or down to where `node` belongs, and fills it.
-    fn settle<T>(&mut self, mut hole: usize, node: Node, entries: &mut Entries<T>) {
+    fn sift(&mut self, mut hole: usize, node: Node, entries: &mut impl Entries) {
         while let Some(next) = self.misplaced_neighbour(hole, &node) {
             self.put(hole, self.nodes[next], entries);
             hole = next;
         }
         self.put(hole, node, entries);
-        self.first_at = self.nodes[0].at;
+        self.first_tick = self.nodes[0].tick;
     }
 
     fn misplaced_neighbour(&self, hole: usize, node: &Node) -> Option<usize> {
@@ -84,8 +104,19 @@ impl Overflow {
         self.nodes[child].precedes(node).then_some(child)
     }
 
-    fn put<T>(&mut self, position: usize, node: Node, entries: &mut Entries<T>) {
+    fn put(&mut self, position: usize, node: Node, entries: &mut impl Entries) {
         self.nodes[position] = node;
-        entries[node.index].place = Place::in_heap(position);
+        entries.linked_mut(node.index).location = Location::Heap(position as u32);
+    }
+
+    /// Checks every invariant by brute force, and returns the number of timers.
+    #[cfg(test)]
+    pub(super) fn check(&self, entries: &impl Entries) -> usize {
+        for (position, node) in self.nodes.iter().enumerate() {
+            assert_eq!(entries.linked(node.index).location, Location::Heap(position as u32));
+            assert!(!node.precedes(&self.nodes[position.saturating_sub(1) / 2]));
+        }
+        assert_eq!(self.first_tick, self.first().map_or(u64::MAX, |node| node.tick));
+        self.nodes.len()
     }
 }

@@ -1,65 +1,87 @@
 //! The wheel that a `Timer` keeps under a lock: no call does unbounded work, and memory goes back by itself.
-#![allow(dead_code)]
 
-use super::embedding::Due;
-pub(crate) use super::entries::PAGE;
-use super::{Expired, Key, Wheel};
+use super::entry::Entries;
+use super::key::Key;
+use super::pages::{PAGE, Pages};
+use super::queue::{Expired, Queue, spend};
 
-/// A wheel whose entries are in pages of [`PAGE`]. The entry with a key is in page `key.index() / PAGE`.
-pub(crate) struct PagedWheel<T>(Wheel<T>);
+/// A wheel whose entries are in [`Pages`]. Their indices are dense, and new ones are as low as the pages allow.
+pub(crate) struct PagedWheel<T> {
+    pub(super) queue: Queue<Pages<T>>,
+}
 
 impl<T> PagedWheel<T> {
     /// An empty wheel at time 0. It frees pages as they empty, except for room for `kept` timers.
     pub(crate) fn new(kept: usize) -> Self {
-        PagedWheel(Wheel::paged(kept))
+        PagedWheel { queue: Queue::new(Pages::new(kept), 0) }
     }
 
-    /// Allocates room for `additional` more timers, as far as the kept pages go.
+    /// Allocates room for `additional` more timers, whatever their ticks. It should be within what is kept.
     pub(crate) fn reserve(&mut self, additional: usize) {
-        self.0.reserve(additional);
+        self.queue.entries.reserve(additional);
+        self.queue.reserve(additional);
+        if additional > 0 {
+            self.queue.reserve_every_level();
+        }
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.0.capacity()
+        self.queue.entries.len()
     }
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, tick: u64, value: T) -> Key {
-        self.0.insert(tick, value)
+        self.queue.insert(tick, value)
     }
 
     #[inline(always)]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<T> {
-        self.0.cancel_and_trim(key)
+        let value = self.queue.cancel(key)?;
+        self.free_memory_after(key);
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn free_memory_after(&mut self, removed: Key) {
+        if self.queue.entries.retire_if_empty(removed.index()) {
+            self.trim();
+        }
+    }
+
+    /// Runs once for each page that empties, so it must free the links of more timers than a page has.
+    #[inline(never)]
+    fn trim(&mut self) {
+        const SLACK: usize = 1 << 14;
+        self.queue.trim(self.queue.entries.kept().saturating_add(SLACK), 4 * PAGE);
     }
 
     #[inline(always)]
     pub(crate) fn reset(&mut self, key: Key, tick: u64) -> bool {
-        self.0.reset(key, tick)
+        self.queue.reset(key, tick)
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.0.get_mut(key)
+        self.queue.entries.find_mut(key).map(|entry| &mut entry.value)
     }
 
     /// Brings the entries of `keys` into cache.
+    #[inline]
     pub(crate) fn prefetch(&self, keys: impl IntoIterator<Item = Key>) {
-        core::hint::black_box(keys.into_iter().filter(|&key| self.0.contains(key)).count());
+        self.queue.prefetch(keys);
     }
 
     /// Moves the wheel's time without taking any timer.
+    #[inline]
     pub(crate) fn set_now(&mut self, now: u64) {
-        self.0.set_now(now);
+        self.queue.set_now(now);
     }
 
     /// Keys made so far have a sequence below this, and later ones do not.
+    #[inline]
     pub(crate) fn next_sequence(&self) -> u64 {
-        self.0.watermark()
+        self.queue.next_sequence()
     }
 
     /// The key and tick of the first timer due by `limit`, which is not after the wheel's time.
@@ -68,40 +90,34 @@ impl<T> PagedWheel<T> {
     /// The timer that is returned takes nothing.
     #[inline]
     pub(crate) fn peek_due(&mut self, limit: u64, budget: &mut usize) -> Option<(Key, u64)> {
-        while *budget > 0 {
-            match self.0.next_due(limit) {
-                Due::Timer(key) => return Some((key, self.0.due_entry(key).0)),
-                Due::Busy(work) => *budget = budget.saturating_sub(work),
-                Due::Nothing => break,
-            }
-        }
-        None
+        if *budget == 0 { None } else { self.queue.peek(limit, spend(budget)) }
     }
 
     /// Removes the timer that [`peek_due`](Self::peek_due) would name.
     #[inline]
     pub(crate) fn take_due(&mut self, limit: u64, budget: &mut usize) -> Option<Expired<T>> {
-        let (key, deadline) = self.peek_due(limit, budget)?;
-        Some(Expired { key, deadline, value: self.cancel(key)? })
+        let timer = if *budget == 0 { None } else { self.queue.pop(limit, spend(budget)) }?;
+        self.free_memory_after(timer.key);
+        Some(timer)
     }
 
     /// When the wheel needs a call on account of a timer that was just set for `tick`.
     #[inline]
     pub(crate) fn wake_for(&self, tick: u64) -> u64 {
-        self.0.wake_for(tick)
+        self.queue.wake_for(tick)
     }
 
     /// When the wheel next needs a call: before its time if timers are overdue, and `u64::MAX` if it has none.
     pub(crate) fn next_work(&self) -> u64 {
-        self.0.next_work()
+        self.queue.next_work()
     }
 
     pub(crate) fn pages(&self) -> usize {
-        self.0.parts()
+        self.queue.entries.count()
     }
 
     /// The key, tick and value of each timer in one page.
     pub(crate) fn page(&self, number: usize) -> impl Iterator<Item = (Key, u64, &T)> {
-        self.0.part(number)
+        self.queue.entries.page(number).map(|(key, entry)| (key, entry.deadline, &entry.value))
     }
 }

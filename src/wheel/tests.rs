@@ -5,53 +5,25 @@ use std::collections::{BTreeMap, HashMap};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::cascade::FITS_IN_CACHE;
-use super::geometry::{self, LEVELS, RING};
+use super::levels::LONGEST_CASCADE;
 use super::*;
 
-impl<T> Wheel<T> {
-    fn check_invariants(&self) {
-        assert!(self.cursor <= self.now);
-        let mut filed = 0;
-        for level in 0..LEVELS {
-            let here = geometry::slot(level, self.cursor);
-            for distance in 0..RING {
-                let slot = level * RING + (here + distance) % RING;
-                let occupied = self.slots.occupancy.distance_from(slot) == Some(0);
-                assert_eq!(occupied, self.slots.chunks(slot) > 0);
-                if !occupied {
-                    continue;
-                }
-                let start = geometry::slot_start(level, self.cursor) + distance as u64 * geometry::width(level);
-                if level == 0 {
-                    assert!((self.cursor..=start).contains(&self.next_tick));
-                } else {
-                    assert!(distance > 0, "the cursor is inside a slot that it did not empty");
-                    assert!(self.chores.next <= self.chores.due[level] && self.chores.due[level] <= start);
-                    assert!(level == 1 || self.chores.horizon <= start, "level 1 could overtake this slot");
-                    let crowded = self.slots.chunks(slot) > chores::AT_ONCE;
-                    assert!(!crowded || self.chores.due[level] < start, "a crowded slot would move in one step");
-                }
-                for (place, index) in self.slots.iter(slot) {
-                    assert_eq!(self.entries[index].place, place);
-                    assert!(self.entries[index].deadline >= start || start == self.cursor, "filed too late");
-                    filed += 1;
-                }
-            }
+/// Either kind of wheel, so that one model checks both.
+enum Subject {
+    Plain(Wheel<u64>),
+    #[cfg(feature = "std")]
+    Paged(PagedWheel<u64>),
+}
+
+/// Evaluates `$body` with the wheel of either kind.
+macro_rules! either {
+    ($subject:expr, $wheel:ident => $body:expr) => {
+        match $subject {
+            Subject::Plain($wheel) => $body,
+            #[cfg(feature = "std")]
+            Subject::Paged($wheel) => $body,
         }
-        assert!(self.lineup.iter(&self.entries).is_sorted_by_key(|ticket| ticket.tick));
-        for ticket in self.lineup.iter(&self.entries) {
-            assert!(ticket.tick >= self.cursor, "the cursor passed a ticket");
-            assert!(self.entries[ticket.index].deadline >= ticket.tick || ticket.tick == self.cursor, "lined up late");
-            filed += 1;
-        }
-        for (position, node) in self.overflow.nodes.iter().enumerate() {
-            assert_eq!(self.entries[node.index].place, Place::in_heap(position));
-            assert!(self.overflow.nodes[position.saturating_sub(1) / 2].at <= node.at);
-        }
-        assert_eq!(self.overflow.first_at, self.overflow.nodes.first().map_or(u64::MAX, |node| node.at));
-        assert_eq!(filed + self.overflow.nodes.len(), self.len());
-    }
+    };
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +39,7 @@ enum Op {
     ExpireAtNextWake,
     ExpireBefore { rank: usize, gap: u64, at_most: usize },
     Collect { jump: i128, lag: u64, steps: usize },
+    Bounded { jump: i128, budget: usize },
     Shrink,
     Clear,
     KeepOneIn(u64),
@@ -79,9 +52,8 @@ struct Modelled {
 }
 
 /// The wheel and its model. Values are insertion numbers, and the map is ordered as the wheel promises to be.
-#[derive(Default)]
 struct Pair {
-    wheel: Wheel<u64>,
+    wheel: Subject,
     model: BTreeMap<(u64, u64), Modelled>,
     sorts_as: HashMap<u64, u64>,
     keys: Vec<Key>,
@@ -89,6 +61,37 @@ struct Pair {
 }
 
 impl Pair {
+    fn new(now: u64, paged: bool) -> Pair {
+        let wheel = match paged {
+            #[cfg(feature = "std")]
+            true => Subject::Paged(PagedWheel::new(0)),
+            _ => Subject::Plain(Wheel::starting_at(now)),
+        };
+        let mut pair = Pair { wheel, model: BTreeMap::new(), sorts_as: HashMap::new(), keys: Vec::new(), now };
+        pair.expire(now, usize::MAX);
+        pair
+    }
+
+    fn insert(&mut self, deadline: u64, id: u64) -> Key {
+        either!(&mut self.wheel, wheel => wheel.insert(deadline, id))
+    }
+
+    fn cancel(&mut self, key: Key) -> Option<u64> {
+        either!(&mut self.wheel, wheel => wheel.cancel(key))
+    }
+
+    fn next_wake(&self) -> Option<u64> {
+        match &self.wheel {
+            Subject::Plain(wheel) => wheel.next_wake(),
+            #[cfg(feature = "std")]
+            Subject::Paged(wheel) => (wheel.len() > 0).then(|| wheel.next_work().max(self.now)),
+        }
+    }
+
+    fn has_due(&self, limit: u64) -> bool {
+        self.model.first_key_value().is_some_and(|(&(tick, _), _)| tick <= limit)
+    }
+
     fn at(&self, offset: i128) -> u64 {
         (i128::from(self.now) + offset).clamp(0, u64::MAX.into()) as u64
     }
@@ -103,7 +106,7 @@ impl Pair {
         self.model.remove(&(self.sorts_as.remove(&id)?, id))
     }
 
-    /// The ticks and ids of the timers in firing order, from `rank` on. Random picks seldom meet the lineup.
+    /// The ticks and ids of the timers in firing order, from `rank` on. Random picks seldom meet the next to fire.
     fn by_rank(&self, rank: usize) -> impl Iterator<Item = (u64, u64)> {
         self.model.keys().copied().skip(rank % self.model.len().max(1))
     }
@@ -122,38 +125,44 @@ impl Pair {
     }
 
     /// As the driver takes timers: up to a limit behind the wheel's time, and stopping after any step.
-    #[cfg(feature = "std")]
     fn collect(&mut self, now: u64, lag: u64, steps: usize) {
-        self.now = self.now.max(now);
-        self.wheel.set_now(now);
-        let limit = self.now.saturating_sub(lag);
-        for _ in 0..steps {
-            match self.wheel.next_due(limit) {
-                Due::Timer(key) => {
-                    let deadline = self.wheel.due_entry(key).0;
-                    let value = self.wheel.cancel_and_trim(key).expect("it is still in the wheel");
-                    self.check_fired(&Expired { key, deadline, value }, limit);
-                }
-                Due::Busy(work) => assert!(work <= 1 + (LEVELS - 1) * chores::AT_ONCE as usize * CHUNK),
-                Due::Nothing => {
-                    assert!(self.by_rank(0).next().is_none_or(|(tick, _)| tick > limit), "a due timer was left");
-                    return assert!(self.wheel.next_work() > limit || limit == u64::MAX, "the driver would spin");
+        for step in 0..steps {
+            match &mut self.wheel {
+                Subject::Plain(_) => return _ = self.expire(now.saturating_sub(lag), steps - step),
+                #[cfg(feature = "std")]
+                Subject::Paged(wheel) => {
+                    self.now = self.now.max(now);
+                    wheel.set_now(now);
+                    let (limit, mut budget) = (self.now.saturating_sub(lag), 1);
+                    let timer = if step % 2 == 0 {
+                        wheel.take_due(limit, &mut budget)
+                    } else {
+                        let due = wheel.peek_due(limit, &mut budget);
+                        due.map(|(key, deadline)| Expired { key, deadline, value: wheel.cancel(key).unwrap() })
+                    };
+                    if let Some(timer) = timer {
+                        self.check_fired(&timer, limit);
+                    } else if budget > 0 {
+                        assert!(wheel.next_work() > limit || limit == u64::MAX, "the driver would spin");
+                        return assert!(!self.has_due(limit), "a due timer was left");
+                    }
                 }
             }
         }
     }
 
-    #[cfg(not(feature = "std"))]
-    fn collect(&mut self, now: u64, lag: u64, steps: usize) {
-        self.expire(now.saturating_sub(lag), steps);
-    }
-
     fn expire(&mut self, now: u64, at_most: usize) -> usize {
         self.now = self.now.max(now);
-        let fired: Vec<_> = self.wheel.expire(now).take(at_most).collect();
+        let fired: Vec<_> = match &mut self.wheel {
+            Subject::Plain(wheel) => wheel.expire(now).take(at_most).collect(),
+            #[cfg(feature = "std")]
+            Subject::Paged(wheel) => {
+                wheel.set_now(now);
+                std::iter::from_fn(|| wheel.take_due(self.now, &mut { usize::MAX })).take(at_most).collect()
+            }
+        };
         fired.iter().for_each(|timer| self.check_fired(timer, self.now));
-        let still_due = self.model.first_key_value().is_some_and(|(&(tick, _), _)| tick <= self.now);
-        assert!(fired.len() == at_most || !still_due, "a due timer was left");
+        assert!(fired.len() == at_most || !self.has_due(self.now), "a due timer was left");
         fired.len()
     }
 
@@ -162,14 +171,14 @@ impl Pair {
             Op::Insert { offset, copies, stride } => {
                 for copy in 0..copies as u64 {
                     let (id, deadline) = (self.keys.len() as u64, self.at(offset).saturating_add(copy % 7 * stride));
-                    let key = self.wheel.insert(deadline, id);
+                    let key = self.insert(deadline, id);
                     self.keys.push(key);
                     self.remember(id, Modelled { key, deadline, was_reset: false });
                 }
             }
             Op::InsertAndCancel { offset } => {
-                let key = self.wheel.insert(self.at(offset), u64::MAX);
-                assert_eq!(self.wheel.cancel(key), Some(u64::MAX));
+                let key = self.insert(self.at(offset), u64::MAX);
+                assert_eq!(self.cancel(key), Some(u64::MAX));
             }
             Op::InsertBeside { rank, copies, stride } => {
                 let tick = self.by_rank(rank).next().map_or(self.now, |(tick, _)| tick);
@@ -177,7 +186,7 @@ impl Pair {
             }
             Op::CancelNearest { rank, count } => {
                 for (_, id) in self.by_rank(rank).take(count).collect::<Vec<_>>() {
-                    assert_eq!(self.wheel.cancel(self.keys[id as usize]), self.forget(id).map(|_| id));
+                    assert_eq!(self.cancel(self.keys[id as usize]), self.forget(id).map(|_| id));
                 }
             }
             Op::ShiftNearest { rank, count, by } => {
@@ -187,13 +196,13 @@ impl Pair {
             }
             Op::Cancel { pick, count } if !self.keys.is_empty() => {
                 for id in (pick % self.keys.len()..self.keys.len()).filter(|id| id % 11 != 0).take(count) {
-                    assert_eq!(self.wheel.cancel(self.keys[id]), self.forget(id as u64).map(|_| id as u64));
+                    assert_eq!(self.cancel(self.keys[id]), self.forget(id as u64).map(|_| id as u64));
                 }
             }
             Op::Reset { pick, offset } if !self.keys.is_empty() => {
                 let (id, deadline) = (pick % self.keys.len(), self.at(offset));
                 let timer = self.forget(id as u64);
-                assert_eq!(self.wheel.reset(self.keys[id], deadline), timer.is_some());
+                assert_eq!(either!(&mut self.wheel, wheel => wheel.reset(self.keys[id], deadline)), timer.is_some());
                 if let Some(timer) = timer {
                     self.remember(id as u64, Modelled { deadline, was_reset: true, ..timer });
                 }
@@ -201,8 +210,8 @@ impl Pair {
             Op::Cancel { .. } | Op::Reset { .. } => {}
             Op::Expire { jump, at_most } => drop(self.expire(self.at(jump), at_most)),
             Op::ExpireAtNextWake => {
-                if let Some(wake) = self.wheel.next_wake() {
-                    assert!(self.expire(wake, usize::MAX) > 0 || self.wheel.next_wake() > Some(wake), "no progress");
+                if let Some(wake) = self.next_wake() {
+                    assert!(self.expire(wake, usize::MAX) > 0 || self.next_wake() > Some(wake), "no progress");
                 }
             }
             Op::ExpireBefore { rank, gap, at_most } => {
@@ -210,40 +219,55 @@ impl Pair {
                 self.expire(tick.saturating_sub(gap), at_most);
             }
             Op::Collect { jump, lag, steps } => self.collect(self.at(jump), lag, steps),
-            Op::Shrink => self.wheel.shrink_to_fit(),
-            Op::Clear => {
-                self.wheel.clear();
+            Op::Bounded { .. } | Op::Shrink | Op::Clear | Op::KeepOneIn(_) => self.apply_to_plain_wheel(op),
+        }
+    }
+
+    fn apply_to_plain_wheel(&mut self, op: Op) {
+        let now = if let Op::Bounded { jump, .. } = op { self.at(jump) } else { self.now };
+        match (&mut self.wheel, op) {
+            (Subject::Plain(wheel), Op::Bounded { budget, .. }) => {
+                self.now = self.now.max(now);
+                let fired: Vec<_> = wheel.expire_bounded(now, budget).collect();
+                assert!(fired.len() <= budget);
+                fired.iter().for_each(|timer| self.check_fired(timer, self.now));
+            }
+            (Subject::Plain(wheel), Op::Shrink) => wheel.shrink_to_fit(),
+            (Subject::Plain(wheel), Op::Clear) => {
+                wheel.clear();
                 self.model.clear();
                 self.sorts_as.clear();
             }
-            Op::KeepOneIn(n) => {
-                self.wheel.retain(|_, _, id| id.is_multiple_of(n));
+            (Subject::Plain(wheel), Op::KeepOneIn(n)) => {
+                wheel.retain(|_, _, id| id.is_multiple_of(n));
                 (0..self.keys.len() as u64).filter(|id| id % n != 0).for_each(|id| _ = self.forget(id));
             }
+            _ => {}
         }
     }
 
     fn compare(&self) {
-        self.wheel.check_invariants();
-        assert_eq!((self.wheel.len(), self.wheel.now()), (self.model.len(), self.now));
+        either!(&self.wheel, wheel => wheel.queue.check());
+        assert_eq!(either!(&self.wheel, wheel => (wheel.len(), wheel.queue.now())), (self.model.len(), self.now));
         let first = self.model.first_key_value().map(|(&(tick, _), _)| tick);
-        assert_eq!(self.wheel.next_wake().is_some(), first.is_some());
-        assert!(self.wheel.next_wake() <= first.map(|tick| tick.max(self.now)));
+        assert_eq!(self.next_wake().is_some(), first.is_some());
+        assert!(self.next_wake() <= first.map(|tick| tick.max(self.now)));
         #[cfg(feature = "std")]
         self.compare_look_ahead(first);
     }
 
     #[cfg(feature = "std")]
     fn compare_look_ahead(&self, first: Option<u64>) {
-        assert_eq!(self.wheel.earliest(), first);
-        assert!(self.wheel.next_work() <= first.unwrap_or(u64::MAX));
-        let mut nearest: Vec<_> = self.wheel.nearest().collect();
+        let next_work = either!(&self.wheel, wheel => wheel.next_work());
+        assert!(next_work <= first.unwrap_or(u64::MAX));
+        assert!(next_work == first.unwrap_or(u64::MAX) || self.model.len() > queue::FEW);
+        let mut nearest: Vec<_> = either!(&self.wheel, wheel => wheel.queue.nearest().collect());
         assert_eq!(nearest.is_empty(), first.is_none());
         let last = nearest.iter().map(|&(deadline, _)| deadline).max();
         let timers = self.model.values().map(|timer| (timer.deadline, timer.key));
         let mut expected: Vec<_> = timers.filter(|&(deadline, _)| Some(deadline) <= last).collect();
-        nearest.sort_unstable_by_key(|(_, key)| key.index);
-        expected.sort_unstable_by_key(|(_, key)| key.index);
+        nearest.sort_unstable_by_key(|(_, key)| key.sequence());
+        expected.sort_unstable_by_key(|(_, key)| key.sequence());
         assert_eq!(nearest, expected);
     }
 }
@@ -272,7 +296,7 @@ fn op() -> impl Strategy<Value = Op> {
     ]
 }
 
-/// Aims at the timers that the wheel has, so that equal deadlines meet across levels, the lineup and the heap.
+/// Aims at the timers that the wheel has, so that equal deadlines meet across the levels, the ring, the tree and the heap.
 fn aimed_op() -> impl Strategy<Value = Op> {
     let few = || prop_oneof![4 => 1..4_usize, 2 => 1..70_usize, 1 => 1..1300_usize];
     let rank = || prop_oneof![0..3_usize, any::<usize>()];
@@ -284,6 +308,7 @@ fn aimed_op() -> impl Strategy<Value = Op> {
         3 => (rank(), few(), offset()).prop_map(|(rank, count, by)| Op::ShiftNearest { rank, count, by }),
         4 => (0..3_usize, gap(), few()).prop_map(|(rank, gap, at_most)| Op::ExpireBefore { rank, gap, at_most }),
         2 => (offset(), gap(), few()).prop_map(|(jump, lag, steps)| Op::Collect { jump, lag, steps }),
+        2 => (offset(), few()).prop_map(|(jump, budget)| Op::Bounded { jump, budget }),
         1 => prop_oneof![3 => Just(Op::Shrink), 1 => Just(Op::Clear)],
     ]
 }
@@ -303,12 +328,8 @@ proptest! {
         large in prop::bool::weighted(0.15),
         ops in prop::collection::vec(op(), 1..150),
     ) {
-        let mut pair = Pair::default();
-        if paged {
-            pair.wheel.entries = Entries::new(100, 0);
-        }
-        pair.expire(uptime, usize::MAX);
-        pair.apply(Op::Insert { offset: 1 << 18, copies: if large { FITS_IN_CACHE + 500 } else { 0 }, stride: 9999 });
+        let mut pair = Pair::new(uptime, paged);
+        pair.apply(Op::Insert { offset: 1 << 18, copies: if large { 9000 } else { 0 }, stride: 9999 });
         for op in ops {
             pair.apply(op);
             pair.compare();
@@ -323,12 +344,27 @@ proptest! {
         paged in any::<bool>(),
         ops in prop::collection::vec(aimed_op(), 1..150),
     ) {
-        let mut pair = Pair::default();
-        if paged {
-            pair.wheel.entries = Entries::new(10, 0);
-        }
-        pair.expire(uptime, usize::MAX);
+        let mut pair = Pair::new(uptime, paged);
         for op in ops {
+            pair.apply(op);
+            pair.compare();
+        }
+        pair.expire(u64::MAX, usize::MAX);
+    }
+
+    /// With no bursts, timers stay in the ring and the tree, or pass between those and the levels a few at a time.
+    #[test]
+    fn a_small_wheel_behaves_as_a_sorted_map(
+        uptime in uptime(),
+        paged in any::<bool>(),
+        most in 1..40_usize,
+        ops in prop::collection::vec(aimed_op(), 1..300),
+    ) {
+        let mut pair = Pair::new(uptime, paged);
+        for mut op in ops {
+            if let Op::Insert { copies, .. } | Op::InsertBeside { copies, .. } = &mut op {
+                *copies = most.min(*copies);
+            }
             pair.apply(op);
             pair.compare();
         }
@@ -337,12 +373,11 @@ proptest! {
 
     /// Timers keep arriving for the same few deadlines while those are moved down ahead of time, level by level.
     #[test]
-    fn equal_deadlines_keep_their_order_through_every_level(uptime in uptime(), bits in 8..43_u32, copies in 1..1200_usize) {
-        let mut pair = Pair::default();
-        pair.expire(uptime, usize::MAX);
+    fn equal_deadlines_keep_their_order_through_every_level(uptime in uptime(), bits in 8..43_u32, copies in 1..1200_usize, stride in 0..2_u64) {
+        let mut pair = Pair::new(uptime, false);
         let target = i128::from(pair.at(1 << bits));
         for _ in 0..25 {
-            pair.apply(Op::Insert { offset: target - i128::from(pair.now), copies, stride: 1 });
+            pair.apply(Op::Insert { offset: target - i128::from(pair.now), copies, stride });
             pair.apply(Op::ExpireAtNextWake);
             pair.compare();
         }
@@ -350,16 +385,62 @@ proptest! {
     }
 }
 
+/// The most timers that one call moves, in a wheel that holds 100,000 for the ticks from 70,000 on.
+fn most_moved(times: impl Iterator<Item = u64>, per_step: bool) -> usize {
+    let (mut wheel, mut most) = (Wheel::new(), 0);
+    (0..100_000).for_each(|value| _ = wheel.insert(70_000 + value % 3, value));
+    for now in times {
+        let mut moved = 0;
+        wheel.queue.set_now(now);
+        let count = |timers| {
+            moved = if per_step { timers } else { moved + timers };
+            most = most.max(moved);
+            true
+        };
+        assert!(wheel.queue.pop(now, count).is_none());
+    }
+    assert!(wheel.expire(70_000).map(|timer| timer.value).eq((0..100_000).step_by(3)));
+    most
+}
+
 #[test]
 fn a_crowded_slot_is_moved_down_evenly_before_it_is_due() {
-    let mut wheel = Wheel::new();
-    (0..100_000).for_each(|value| _ = wheel.insert(70_000, value));
-    let mut most_steps = 0;
-    for now in 0..70_000 {
-        wheel.now = now;
-        let steps = iter::repeat_with(|| wheel.step(now)).take_while(|step| matches!(step, Step::Worked(_))).count();
-        most_steps = most_steps.max(steps);
+    let most = most_moved(0..70_000, false);
+    assert!((1..=1100).contains(&most), "{most} timers on one tick");
+}
+
+#[test]
+fn no_step_is_long_even_after_time_has_jumped() {
+    assert!((1..=1 + LONGEST_CASCADE).contains(&most_moved([69_999].into_iter(), true)));
+}
+
+#[test]
+fn a_small_wheel_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count() {
+    for (ticks_per_insert, delay) in [(0, 1000), (1 << 30, 1 << 36)] {
+        let mut pair = Pair::new(0, false);
+        for id in 0..70_000_usize {
+            pair.apply(Op::Insert { offset: delay, copies: 1, stride: 0 });
+            if id % 1000 != 0 {
+                pair.apply(Op::CancelNearest { rank: id * 7, count: usize::from(pair.model.len() > 40) });
+            }
+            pair.apply(Op::Expire { jump: ticks_per_insert, at_most: usize::MAX });
+            if id.is_power_of_two() {
+                pair.compare();
+            }
+            if id % 33_000 == 32_800 {
+                pair.apply(Op::Expire { jump: delay, at_most: 20 });
+            }
+        }
+        pair.expire(u64::MAX, usize::MAX);
     }
-    assert!(most_steps <= 4, "{most_steps} steps on one tick");
-    assert!(wheel.expire(70_000).map(|timer| timer.value).eq(0..100_000));
+}
+
+#[cfg(feature = "std")]
+#[test]
+fn a_new_timer_takes_the_lowest_page_with_room() {
+    let mut wheel = PagedWheel::new(0);
+    let keys: Vec<_> = (0..50 * pages::PAGE).map(|_| wheel.insert(1 << 20, ())).collect();
+    let freed = [40, 3, 49, 17].map(|page| keys[page * pages::PAGE + 5]);
+    freed.into_iter().for_each(|key| wheel.cancel(key).unwrap());
+    assert_eq!([(); 5].map(|()| wheel.insert(1 << 20, ()).index() as usize / pages::PAGE), [3, 17, 40, 49, 50]);
 }

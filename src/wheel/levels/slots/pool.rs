@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{CHUNK, Cells, Header, NONE, Place, Slots, chunk_of, first_cell};
+use super::{CHUNK, Cells, Header, NONE, Slots, chunk_of, first_cell};
 
 impl Slots {
     /// The caller overwrites the chunk's header.
@@ -46,7 +46,7 @@ impl Slots {
     }
 
     /// Puts at least this many chunks on the free list.
-    pub(in crate::wheel) fn reserve_chunks(&mut self, chunks: usize) {
+    pub(in crate::wheel::levels) fn reserve_chunks(&mut self, chunks: usize) {
         let missing = chunks.saturating_sub(self.spare_chunks());
         self.allocate(missing);
         for _ in 0..missing {
@@ -58,15 +58,16 @@ impl Slots {
 
     /// Whether the pool is about to grow although `timers` would fit in half of it.
     #[inline]
-    pub(in crate::wheel) fn is_wasteful(&self, timers: usize) -> bool {
+    pub(in crate::wheel::levels) fn is_wasteful(&self, timers: usize) -> bool {
         self.free == NONE && self.in_use > 2 * timers / CHUNK + 64
     }
 
     /// Looks at a few chunks for one to free: one with no timer, or one that fits into the chunk before it. In a
     /// wasteful pool many are, so calling this before each growth keeps the pool proportional to the live timers.
+    /// It tells `moved` the new cell of each entry that it moves.
     #[cold]
-    pub(in crate::wheel) fn collect_garbage(&mut self, mut moved: impl FnMut(u32, Place)) {
-        self.settle();
+    pub(in crate::wheel::levels) fn collect_garbage(&mut self, mut moved: impl FnMut(u32, u32)) {
+        self.apply_removals();
         for _ in 0..8 {
             self.sweep = (self.sweep + 1) % self.headers.len();
             let Some(cells) = self.cells_of(self.sweep as u32) else { continue };
@@ -83,7 +84,7 @@ impl Slots {
     }
 
     /// Packs the entries of two neighbouring chunks, in order, into the first.
-    fn merge(&mut self, first: Cells, second: Cells, moved: &mut impl FnMut(u32, Place)) {
+    fn merge(&mut self, first: Cells, second: Cells, moved: &mut impl FnMut(u32, u32)) {
         let mut kept = 0;
         for (from, to) in first.chain(second).zip(first_cell(first.chunk)..) {
             self.move_cell(from, to, moved);
@@ -92,17 +93,17 @@ impl Slots {
         self.headers[first.chunk as usize].kept = kept;
     }
 
-    fn move_cell(&mut self, from: u32, to: u32, moved: &mut impl FnMut(u32, Place)) {
+    fn move_cell(&mut self, from: u32, to: u32, moved: &mut impl FnMut(u32, u32)) {
         self.cells[to as usize] = self.index(from);
-        moved(self.index(to), Place::in_cell(to));
+        moved(self.index(to), to);
     }
 
-    pub(in crate::wheel) fn spare_chunks(&self) -> usize {
+    pub(in crate::wheel::levels) fn spare_chunks(&self) -> usize {
         self.headers.len() - self.in_use
     }
 
     /// Takes `chunks` spare chunks out of the pool, moving those in use down from its end.
-    pub(in crate::wheel) fn shrink_by(&mut self, chunks: usize, mut moved: impl FnMut(u32, Place)) {
+    pub(in crate::wheel::levels) fn shrink_by(&mut self, chunks: usize, mut moved: impl FnMut(u32, u32)) {
         for _ in 0..chunks {
             let last = self.headers.len() as u32 - 1;
             match self.cells_of(last) {
@@ -116,7 +117,7 @@ impl Slots {
         give_back(&mut self.cells);
     }
 
-    fn move_to_spare_chunk(&mut self, cells: Cells, moved: &mut impl FnMut(u32, Place)) {
+    fn move_to_spare_chunk(&mut self, cells: Cells, moved: &mut impl FnMut(u32, u32)) {
         let spare = self.free;
         self.take_off_free_list(spare);
         let counterpart = |cell| first_cell(spare) + cell % CHUNK as u32;

@@ -14,11 +14,10 @@
 //! One slot divides into 256 of the level below, but each level is a ring of 512. The spare half is room for the
 //! *next* parent slot, so that a crowded one can be moved down a little at a time before it is due.
 
+pub(in crate::wheel) const NEVER: u64 = u64::MAX;
 pub(super) const LEVELS: usize = 5;
 pub(super) const RING: usize = 512;
 const LEVEL_BITS: usize = 8;
-/// The slots that one slot divides into.
-pub(super) const FAN_OUT: usize = 1 << LEVEL_BITS;
 const TOP: usize = LEVELS - 1;
 
 /// The ticks in one slot of `level`.
@@ -45,27 +44,6 @@ pub(super) fn slot(level: usize, tick: u64) -> usize {
 pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
     let shift = ((cursor ^ deadline) | 1).ilog2() as usize & !(LEVEL_BITS - 1);
     shift * (RING / LEVEL_BITS) + (deadline >> shift) as usize % RING
-}
-
-/// What decides a deadline's slot.
-#[derive(Clone, Copy)]
-pub(super) struct View {
-    pub(super) cursor: u64,
-    pub(super) horizon: u64,
-}
-
-impl View {
-    /// Level 1 takes more than its natural share, which spares a move to timeouts of up to two minutes at a 1 ms tick.
-    /// That share ends at the first slot with a timer further up, since level 1 would overtake it.
-    #[inline(always)]
-    pub(super) fn near_slot(self, deadline: u64) -> Option<usize> {
-        (deadline > self.cursor | (width(1) - 1) && deadline < self.horizon).then(|| slot(1, deadline))
-    }
-
-    #[inline(always)]
-    pub(super) fn slot_for(self, deadline: u64) -> usize {
-        self.near_slot(deadline).unwrap_or_else(|| natural_slot(self.cursor, deadline))
-    }
 }
 
 /// The slot for a `deadline` whose natural one is above the top level, or `None` if it is beyond the span.

@@ -1,11 +1,11 @@
 //! One bit a slot, to find the next that holds anything without visiting the empty ones.
 
-use crate::wheel::geometry::{LEVELS, RING};
+use crate::wheel::levels::geometry::{LEVELS, RING};
 
 const WORDS: usize = RING / 64;
 
 #[derive(Default)]
-pub(in crate::wheel) struct Occupancy {
+pub(super) struct Occupancy {
     words: [[u64; WORDS]; LEVELS],
     /// For each level, which of its words are not zero.
     summaries: [u8; LEVELS],
@@ -13,27 +13,22 @@ pub(in crate::wheel) struct Occupancy {
 
 impl Occupancy {
     #[inline]
-    pub(in crate::wheel) fn set(&mut self, slot: usize) {
+    pub(super) fn set(&mut self, slot: usize) {
         let (level, word) = (slot / RING, slot % RING / 64);
         self.words[level][word] |= 1 << (slot % 64);
         self.summaries[level] |= 1 << word;
     }
 
     #[inline]
-    pub(in crate::wheel) fn unset(&mut self, slot: usize) {
+    pub(super) fn unset(&mut self, slot: usize) {
         let (level, word) = (slot / RING, slot % RING / 64);
         self.words[level][word] &= !(1 << (slot % 64));
         self.summaries[level] &= !(u8::from(self.words[level][word] == 0) << word);
     }
 
-    #[inline]
-    pub(in crate::wheel) fn is_empty_below(&self, level: usize) -> bool {
-        self.summaries[..level].iter().all(|&summary| summary == 0)
-    }
-
     /// How many slots round its level's ring the first occupied one is from `slot`, which itself counts as 0.
     #[inline]
-    pub(in crate::wheel) fn distance_from(&self, slot: usize) -> Option<u64> {
+    pub(super) fn distance_from(&self, slot: usize) -> Option<u64> {
         let (level, word) = (slot / RING, slot % RING / 64);
         let ahead = self.words[level][word] >> (slot % 64);
         if ahead != 0 {

@@ -9,7 +9,6 @@ mod pool;
 use alloc::vec::Vec;
 
 use super::geometry::RING;
-use super::place::Place;
 use occupancy::Occupancy;
 
 pub(super) const CHUNK: usize = u32::BITS as usize;
@@ -42,14 +41,14 @@ pub(super) struct Slots {
     lists: Vec<List>,
     headers: Vec<Header>,
     cells: Vec<u32>,
-    /// The first `unsettled` are cells that still count as in use.
+    /// The first `pending` are cells whose timers have gone, but which still count as in use.
     removed: [u32; CHUNK],
-    unsettled: usize,
+    pending: usize,
     free: u32,
     in_use: usize,
     /// The chunk that [`Slots::collect_garbage`] looked at last.
     sweep: usize,
-    pub(super) occupancy: Occupancy,
+    occupancy: Occupancy,
 }
 
 #[inline]
@@ -65,7 +64,7 @@ fn chunk_of(cell: u32) -> u32 {
 /// The cells in use in one chunk, oldest first.
 #[derive(Clone, Copy)]
 pub(super) struct Cells {
-    pub(super) chunk: u32,
+    chunk: u32,
     live: u32,
 }
 
@@ -80,24 +79,29 @@ impl Iterator for Cells {
     }
 }
 
-impl DoubleEndedIterator for Cells {
-    #[inline]
-    fn next_back(&mut self) -> Option<u32> {
-        let last = self.live.checked_ilog2()?;
-        self.live ^= 1 << last;
-        Some(first_cell(self.chunk) + last)
+impl Cells {
+    #[inline(always)]
+    pub(super) fn is_empty(self) -> bool {
+        self.live == 0
+    }
+
+    /// The cells that are `chosen`, and the others. It does not branch on the answers, which may be unpredictable.
+    #[inline(always)]
+    pub(super) fn split(self, mut chosen: impl FnMut(u32) -> bool) -> (Cells, Cells) {
+        let live = self.fold(0, |live, cell| live | u32::from(chosen(cell)) << (cell % CHUNK as u32));
+        (Cells { live, ..self }, Cells { live: self.live ^ live, ..self })
     }
 }
 
 impl Slots {
     pub(super) fn new() -> Self {
         let (lists, headers, cells, occupancy) = Default::default();
-        Slots { lists, headers, cells, removed: [0; CHUNK], unsettled: 0, free: NONE, in_use: 0, sweep: 0, occupancy }
+        Slots { lists, headers, cells, removed: [0; CHUNK], pending: 0, free: NONE, in_use: 0, sweep: 0, occupancy }
     }
 
-    /// Appends `index` to `slot` if its last chunk has room. There is no room in a slot above the top level.
+    /// Appends `index` to `slot` and returns its cell, if the last chunk has room. A slot above the top level has none.
     #[inline(always)]
-    pub(super) fn try_push(&mut self, slot: usize, index: u32) -> Option<Place> {
+    pub(super) fn try_push(&mut self, slot: usize, index: u32) -> Option<u32> {
         let list = self.lists.get_mut(slot)?;
         let cell = list.last_cell.wrapping_add(1);
         if cell.is_multiple_of(CHUNK as u32) {
@@ -105,16 +109,24 @@ impl Slots {
         }
         list.last_cell = cell;
         self.cells[cell as usize] = index;
-        Some(Place::in_cell(cell))
+        Some(cell)
     }
 
-    /// Appends `index` to `slot` in a new chunk, and says how many chunks that makes.
+    /// Appends `index` to `slot` in a new chunk, and returns its cell.
     #[inline(always)]
-    pub(super) fn push_in_new_chunk(&mut self, slot: usize, index: u32) -> (Place, u64) {
+    pub(super) fn push_in_new_chunk(&mut self, slot: usize, index: u32) -> u32 {
         if slot >= self.lists.len() {
             self.add_levels(slot);
         }
         let chunk = self.take_from_pool();
+        self.append(slot, chunk, u32::MAX, first_cell(chunk));
+        self.cells[first_cell(chunk) as usize] = index;
+        first_cell(chunk)
+    }
+
+    /// Makes `chunk`, which is in no list, the last of `slot`.
+    #[inline(always)]
+    fn append(&mut self, slot: usize, chunk: u32, kept: u32, last_cell: u32) {
         let list = &mut self.lists[slot];
         let previous = if list.chunks == 0 {
             list.first_chunk = chunk;
@@ -124,11 +136,24 @@ impl Slots {
             self.headers[chunk_of(list.last_cell) as usize].next = chunk;
             chunk_of(list.last_cell)
         };
-        self.headers[chunk as usize] = Header { kept: u32::MAX, slot: slot as u32, previous, next: NONE };
-        self.cells[first_cell(chunk) as usize] = index;
-        list.last_cell = first_cell(chunk);
+        self.headers[chunk as usize] = Header { kept, slot: slot as u32, previous, next: NONE };
+        list.last_cell = last_cell;
         list.chunks += 1;
-        (Place::in_cell(first_cell(chunk)), list.chunks.into())
+    }
+
+    /// Moves the first chunk of slot `from` to the end of `to`, on a lower level. Its timers keep their cells.
+    #[inline]
+    pub(super) fn move_first(&mut self, from: usize, to: usize) {
+        // The chunk that was last takes no more timers, so its unwritten cells must not count as in use.
+        if let Some(last) = self.cells_of(chunk_of(self.lists[to].last_cell)) {
+            self.headers[last.chunk as usize].kept = last.live;
+            if last.is_empty() {
+                self.release(last.chunk);
+            }
+        }
+        let Cells { chunk, live } = self.first(from).expect("the slot has a chunk");
+        self.detach_first(from);
+        self.append(to, chunk, live, first_cell(chunk) + (CHUNK as u32 - 1));
     }
 
     #[cold]
@@ -138,11 +163,10 @@ impl Slots {
         self.lists.resize(slots, EMPTY);
     }
 
-    /// Takes back the cell at `place` if it was written last in its slot, and does not begin a chunk.
+    /// Takes back `cell` if it was written last in its slot, and does not begin a chunk.
     #[inline(always)]
-    pub(super) fn try_pop(&mut self, place: Place) -> bool {
-        let cell = place.number();
-        if !place.is_in_cell() || cell.is_multiple_of(CHUNK as u32) {
+    pub(super) fn try_pop(&mut self, cell: u32) -> bool {
+        if cell.is_multiple_of(CHUNK as u32) {
             return false;
         }
         let list = &mut self.lists[self.headers[chunk_of(cell) as usize].slot as usize];
@@ -153,34 +177,38 @@ impl Slots {
         is_last
     }
 
-    /// Removes the entry at `place`, if that is a cell, by the next [`settle`](Self::settle). One at a time, each
-    /// header would be a load that cannot start until the entry's has ended.
     #[inline(always)]
-    pub(super) fn remove_soon(&mut self, place: Place) {
-        self.removed[self.unsettled % CHUNK] = place.number();
-        self.unsettled += usize::from(place.is_in_cell());
-        if self.unsettled == CHUNK {
-            self.apply_removals();
+    pub(super) fn remove(&mut self, cell: u32) {
+        let header = &mut self.headers[chunk_of(cell) as usize];
+        header.kept &= (!1_u32).rotate_left(cell);
+        if header.kept == 0 {
+            self.release(chunk_of(cell));
+        }
+    }
+
+    /// Removes `cell` by the next [`apply_removals`](Self::apply_removals). A cancel learns its cell from an entry that
+    /// is often out of cache, and reading the header at once would be a second miss that has to wait for the first.
+    #[inline(always)]
+    pub(super) fn remove_later(&mut self, cell: u32) {
+        self.removed[self.pending % CHUNK] = cell;
+        self.pending += 1;
+        if self.pending == CHUNK {
+            self.remove_pending();
         }
     }
 
     /// Must come before cells are moved or taken.
     #[inline(always)]
-    pub(super) fn settle(&mut self) {
-        if self.unsettled > 0 {
-            self.apply_removals();
+    pub(super) fn apply_removals(&mut self) {
+        if self.pending > 0 {
+            self.remove_pending();
         }
     }
 
     #[inline(never)]
-    fn apply_removals(&mut self) {
-        for removal in 0..core::mem::take(&mut self.unsettled) {
-            let cell = self.removed[removal % CHUNK];
-            let header = &mut self.headers[chunk_of(cell) as usize];
-            header.kept &= (!1_u32).rotate_left(cell);
-            if header.kept == 0 {
-                self.release(chunk_of(cell));
-            }
+    fn remove_pending(&mut self) {
+        for removal in 0..core::mem::take(&mut self.pending) {
+            self.remove(self.removed[removal % CHUNK]);
         }
     }
 
@@ -204,6 +232,12 @@ impl Slots {
     /// Frees the first chunk of `slot`, whatever it holds.
     #[inline(always)]
     pub(super) fn release_first(&mut self, slot: usize) {
+        let chunk = self.detach_first(slot);
+        self.return_to_pool(chunk);
+    }
+
+    #[inline(always)]
+    fn detach_first(&mut self, slot: usize) -> u32 {
         let list = &mut self.lists[slot];
         let chunk = list.first_chunk;
         if list.chunks == 1 {
@@ -214,7 +248,7 @@ impl Slots {
             list.first_chunk = self.headers[chunk as usize].next;
             self.headers[list.first_chunk as usize].previous = NONE;
         }
-        self.return_to_pool(chunk);
+        chunk
     }
 
     /// The cells of the first chunk of `slot`, if it has one. There may be none, if it is also the last.
@@ -242,19 +276,29 @@ impl Slots {
         self.cells[cell as usize]
     }
 
+    pub(super) fn set_index(&mut self, cell: u32, index: u32) {
+        self.cells[cell as usize] = index;
+    }
+
+    /// How many slots round its level's ring the first occupied one is from `slot`, which itself counts as 0.
+    #[inline]
+    pub(super) fn distance_to_occupied(&self, slot: usize) -> Option<u64> {
+        self.occupancy.distance_from(slot)
+    }
+
     #[inline]
     pub(super) fn chunks(&self, slot: usize) -> u64 {
         self.lists.get(slot).map_or(0, |list| list.chunks.into())
     }
 
-    /// The entries of `slot`, oldest first.
+    /// The cells and entries of `slot`, oldest first.
     #[cfg(any(feature = "std", test))]
-    pub(super) fn iter(&self, slot: usize) -> impl Iterator<Item = (Place, u32)> {
+    pub(super) fn iter(&self, slot: usize) -> impl Iterator<Item = (u32, u32)> {
         let chunks =
             core::iter::successors(self.first(slot), |cells| self.cells_of(self.headers[cells.chunk as usize].next));
         chunks
             .flatten()
-            .filter(|cell| !self.removed[..self.unsettled].contains(cell))
-            .map(|cell| (Place::in_cell(cell), self.index(cell)))
+            .filter(|cell| !self.removed[..self.pending].contains(cell))
+            .map(|cell| (cell, self.index(cell)))
     }
 }

@@ -1,0 +1,371 @@
+//! The hierarchical wheel itself: levels of slots, and the cascades that move timers down them.
+//!
+//! Equal deadlines keep their order because, of two timers with one deadline, the older is always on a lower level or
+//! earlier in the same slot.
+
+mod geometry;
+mod pacing;
+mod slots;
+
+pub(super) use geometry::NEVER;
+use geometry::{LEVELS, RING};
+use pacing::{Pacing, STEP};
+use slots::{CHUNK, Cells, Slots};
+
+use super::entry::{Entries, Location};
+
+/// The most timers that one call of [`Levels::cascade`] moves.
+#[cfg(test)]
+pub(super) const LONGEST_CASCADE: usize = (LEVELS - 1) * pacing::AT_ONCE as usize * CHUNK;
+
+pub(super) struct Levels {
+    slots: Slots,
+    pacing: Pacing,
+    /// The tick up to which slots have been emptied. It follows the wheel's time as timers are taken.
+    cursor: u64,
+}
+
+/// The first chunk of a slot that is cascading.
+struct Survey {
+    /// The timers whose deadlines are still in the slot, and those that were postponed beyond it.
+    within: Cells,
+    postponed: Cells,
+    /// The bits that all deadlines have, and those that any has.
+    in_all: u64,
+    in_any: u64,
+}
+
+impl Levels {
+    pub(super) fn new(cursor: u64) -> Self {
+        Levels { slots: Slots::new(), pacing: Pacing::new(), cursor }
+    }
+
+    #[inline(always)]
+    pub(super) fn cursor(&self) -> u64 {
+        self.cursor
+    }
+
+    /// No later than any timer here, nor than the next cascade.
+    #[inline(always)]
+    pub(super) fn next_event(&self) -> u64 {
+        self.pacing.next()
+    }
+
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(super) fn next_cascade(&self) -> u64 {
+        self.pacing.next_cascade()
+    }
+
+    /// The slot for a `tick` that is not before the cursor. It may be above the top level.
+    #[inline(always)]
+    fn slot_for(&self, tick: u64) -> usize {
+        // Level 1 takes more than its natural share, which spares a move to timeouts of up to 2^17 ticks.
+        if tick > self.cursor | (geometry::width(1) - 1) && tick < self.pacing.level_one_end() {
+            geometry::slot(1, tick)
+        } else {
+            geometry::natural_slot(self.cursor, tick)
+        }
+    }
+
+    /// Adds a timer and returns its cell, if the last chunk of its slot has room.
+    #[inline(always)]
+    pub(super) fn try_insert(&mut self, tick: u64, index: u32) -> Option<u32> {
+        self.slots.try_push(self.slot_for(tick), index)
+    }
+
+    /// Adds a timer and returns its cell, or `None` if `tick` is beyond the top level.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, tick: u64, index: u32) -> Option<u32> {
+        let mut slot = self.slot_for(tick);
+        if slot >= LEVELS * RING {
+            slot = geometry::top_slot(self.cursor, tick)?;
+        }
+        Some(self.push(slot, tick, index))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, slot: usize, tick: u64, index: u32) -> u32 {
+        self.slots.try_push(slot, index).unwrap_or_else(|| {
+            let cell = self.slots.push_in_new_chunk(slot, index);
+            self.note_new_chunk(slot, tick);
+            cell
+        })
+    }
+
+    #[inline(always)]
+    fn note_new_chunk(&mut self, slot: usize, tick: u64) {
+        let level = slot / RING;
+        let begins = pacing::begins(level, geometry::slot_start(level, tick), self.slots.chunks(slot));
+        self.pacing.bring_forward(level, begins.max(self.cursor));
+    }
+
+    /// The upkeep that is due before a new timer may need a new chunk.
+    #[inline(always)]
+    pub(super) fn prepare_to_grow(&mut self, entries: &mut impl Entries) {
+        self.pacing.extend_level_one(self.cursor);
+        if self.slots.is_wasteful(entries.len()) {
+            self.slots.collect_garbage(|index, cell| entries.linked_mut(index).location = Location::Cell(cell));
+        }
+    }
+
+    /// Removes the timer in `cell`. If it `is_newest`, its cell can probably be used again at once.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, cell: u32, is_newest: bool) {
+        if !(is_newest && self.slots.try_pop(cell)) {
+            self.slots.remove_later(cell);
+        }
+    }
+
+    pub(super) fn set_index(&mut self, cell: u32, index: u32) {
+        self.slots.set_index(cell, index);
+    }
+
+    /// Moves the cursor to a `tick` that is before the next event.
+    #[inline(always)]
+    pub(super) fn skip_to(&mut self, tick: u64) {
+        self.cursor = self.cursor.max(tick);
+    }
+
+    /// Moves the cursor to a `tick` that is not after the next event. If this returns true, the caller must
+    /// [`cascade`](Self::cascade) next.
+    #[inline(always)]
+    pub(super) fn advance_to(&mut self, tick: u64) -> bool {
+        self.slots.apply_removals();
+        let moved = core::mem::replace(&mut self.cursor, tick) < tick;
+        self.pacing.extend_level_one(tick);
+        moved && self.pacing.next_cascade() == tick
+    }
+
+    /// The cell and the entry of the oldest timer on the cursor's tick.
+    #[inline(always)]
+    pub(super) fn first_due(&mut self) -> Option<(u32, u32)> {
+        if self.pacing.due(0) > self.cursor {
+            return None;
+        }
+        self.slots.apply_removals();
+        let Some(cell) = self.slots.first(geometry::slot(0, self.cursor)).and_then(|mut cells| cells.next()) else {
+            self.finish_tick();
+            return None;
+        };
+        Some((cell, self.slots.index(cell)))
+    }
+
+    /// Removes the timer that [`first_due`](Self::first_due) has just named.
+    #[inline(always)]
+    pub(super) fn remove_first_due(&mut self, cell: u32) {
+        self.slots.remove(cell);
+    }
+
+    /// Frees the chunk that the cursor's tick may still have, though it has no timer.
+    #[inline(never)]
+    fn finish_tick(&mut self) {
+        let slot = geometry::slot(0, self.cursor);
+        if self.slots.chunks(slot) > 0 {
+            self.slots.release_first(slot);
+        }
+        self.pacing.put_off(0, self.next_occupied(0, self.cursor).unwrap_or(NEVER));
+    }
+
+    /// Empties the slots that the cursor has just entered, none of them crowded, and has `relink` find each timer a new
+    /// location. Returns about how many there were.
+    #[inline(always)]
+    pub(super) fn cascade<E: Entries>(
+        &mut self,
+        entries: &mut E,
+        mut relink: impl FnMut(&mut Levels, &mut E, u32),
+    ) -> usize {
+        let mut moved = 0;
+        // Lowest first, since of two equal deadlines the older is the lower.
+        for level in 1..LEVELS {
+            let slot = geometry::slot(level, self.cursor);
+            if self.pacing.due(level) > self.cursor || self.slots.chunks(slot) == 0 {
+                continue;
+            }
+            // First, so that `relink` sees when the next event is apart from this one.
+            let next = self.occupied_slots(level).nth(1).map_or(NEVER, |start| self.begins(level, start));
+            self.pacing.put_off(level, next);
+            while let Some(Survey { within, postponed, .. }) = self.survey(level, self.cursor, entries) {
+                for cells in [within, postponed] {
+                    for cell in cells {
+                        relink(self, entries, self.slots.index(cell));
+                        moved += 1;
+                    }
+                }
+                self.slots.release_first(slot);
+            }
+        }
+        moved
+    }
+
+    /// Does one step of a crowded slot's cascade before its time, if one is due. It has `relink` find a new location
+    /// for each timer that was postponed. Returns the most timers that it can have moved.
+    #[inline(always)]
+    pub(super) fn cascade_early<E: Entries>(
+        &mut self,
+        entries: &mut E,
+        mut relink: impl FnMut(&mut Levels, &mut E, u32),
+    ) -> usize {
+        // Highest first, so that a level sets its pace after all that it receives on this tick.
+        let Some(level) = (1..LEVELS).rfind(|&level| self.pacing.due(level) <= self.cursor) else { return 0 };
+        let due = self.next_cascade_on(level);
+        if due > self.cursor {
+            self.pacing.put_off(level, due);
+            return 0;
+        }
+
+        let start = geometry::slot_start(level, self.cursor) + geometry::width(level);
+        let slot = geometry::slot(level, start);
+        let share_is_done = self.pacing.count_step(level, self.slots.chunks(slot), start - self.cursor);
+        for _ in 0..STEP {
+            let survey = self.survey(level, start, entries).expect("a crowded slot has more chunks than a step moves");
+            // They go down one level only, since skipping one could overtake an older timer that waits there.
+            if survey.postponed.is_empty() && survey.in_all ^ survey.in_any < geometry::width(level - 1) {
+                // All go to one slot, as is usual when timeouts are equal, so the chunk moves as it is.
+                let below = geometry::slot(level - 1, survey.in_all);
+                self.slots.move_first(slot, below);
+                self.note_new_chunk(below, survey.in_all);
+                continue;
+            }
+            for cell in survey.within {
+                let index = self.slots.index(cell);
+                let entry = entries.linked_mut(index);
+                entry.location =
+                    Location::Cell(self.push(geometry::slot(level - 1, entry.deadline), entry.deadline, index));
+            }
+            for cell in survey.postponed {
+                relink(self, entries, self.slots.index(cell));
+            }
+            self.slots.release_first(slot);
+        }
+        if share_is_done {
+            self.pacing.put_off(level, self.next_cascade_on(level).max(self.cursor + 1));
+        }
+        STEP as usize * CHUNK
+    }
+
+    /// Reads the deadlines in the first chunk of the slot at `start`. The loop has no branch that depends on them, so
+    /// all of its cache misses are in flight at once.
+    #[inline(always)]
+    fn survey(&self, level: usize, start: u64, entries: &impl Entries) -> Option<Survey> {
+        let (mut in_all, mut in_any) = (u64::MAX, 0);
+        let (within, postponed) = self.slots.first(geometry::slot(level, start))?.split(|cell| {
+            let deadline = entries.linked(self.slots.index(cell)).deadline;
+            (in_all, in_any) = (in_all & deadline, in_any | deadline);
+            deadline - start < geometry::width(level)
+        });
+        Some(Survey { within, postponed, in_all, in_any })
+    }
+
+    #[inline]
+    fn next_cascade_on(&self, level: usize) -> u64 {
+        self.next_occupied(level, self.cursor).map_or(NEVER, |start| self.begins(level, start))
+    }
+
+    #[inline]
+    fn begins(&self, level: usize, start: u64) -> u64 {
+        pacing::begins(level, start, self.slots.chunks(geometry::slot(level, start))).max(self.cursor)
+    }
+
+    /// The start of the first occupied slot of `level`, going round the ring from the one that holds `tick`.
+    #[inline]
+    fn next_occupied(&self, level: usize, tick: u64) -> Option<u64> {
+        let distance = self.slots.distance_to_occupied(geometry::slot(level, tick))?;
+        Some(geometry::slot_start(level, tick).wrapping_add(distance * geometry::width(level)))
+    }
+
+    /// The starts of the occupied slots of `level`, in order.
+    #[inline]
+    fn occupied_slots(&self, level: usize) -> impl Iterator<Item = u64> {
+        let mut from = Some(self.cursor);
+        core::iter::from_fn(move || {
+            let start = self.next_occupied(level, from?)?;
+            let distance = start.wrapping_sub(geometry::slot_start(level, self.cursor)) / geometry::width(level);
+            // Otherwise the search has come round to a slot that it has already found.
+            let is_new = start >= geometry::slot_start(level, from?) && distance < RING as u64;
+            from = start.checked_add(geometry::width(level));
+            is_new.then_some(start)
+        })
+    }
+
+    /// The tick of the earliest timer here, or `bound` if that is earlier. It looks through every slot that starts
+    /// before then: the first of each level, and more if their timers were postponed or cancelled.
+    #[cfg(feature = "std")]
+    pub(super) fn earliest(&self, mut bound: u64, entries: &impl Entries) -> u64 {
+        for level in 0..LEVELS {
+            for start in self.occupied_slots(level) {
+                if bound <= start {
+                    break;
+                }
+                let timers = self.slots.iter(geometry::slot(level, start));
+                bound = timers.map(|(_, index)| entries.linked(index).deadline.max(start)).fold(bound, u64::min);
+            }
+        }
+        bound
+    }
+
+    /// The last tick of the slot that `tick` naturally belongs in.
+    #[cfg(feature = "std")]
+    pub(super) fn end_of_slot(&self, tick: u64) -> u64 {
+        tick | (geometry::width(geometry::natural_slot(self.cursor, tick) / RING) - 1)
+    }
+
+    /// The entries of every slot that starts by `last`.
+    #[cfg(feature = "std")]
+    pub(super) fn starting_by(&self, last: u64) -> impl Iterator<Item = u32> {
+        (0..LEVELS).flat_map(move |level| {
+            let starts = self.occupied_slots(level).take_while(move |&start| start <= last);
+            starts.flat_map(move |start| self.slots.iter(geometry::slot(level, start))).map(|(_, index)| index)
+        })
+    }
+
+    /// Makes room for `additional` more timers.
+    pub(super) fn reserve(&mut self, additional: usize) {
+        self.slots.add_levels(geometry::slot(1, 0));
+        // Each occupied slot has a chunk that is partly filled.
+        self.slots.reserve_chunks(additional / CHUNK + (additional / 64).min(RING));
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn reserve_every_level(&mut self) {
+        (0..LEVELS).for_each(|level| self.slots.add_levels(geometry::slot(level, 0)));
+    }
+
+    /// Frees the spare chunks that are not needed for `kept` timers, but only about `most` timers' worth of them.
+    pub(super) fn shrink(&mut self, kept: usize, most: usize, entries: &mut impl Entries) {
+        self.slots.apply_removals();
+        let chunks = self.slots.spare_chunks().saturating_sub(kept / CHUNK).min(most / CHUNK);
+        if chunks > 0 {
+            self.slots.shrink_by(chunks, |index, cell| entries.linked_mut(index).location = Location::Cell(cell));
+        }
+    }
+
+    /// Checks every invariant by brute force, and returns the number of timers.
+    #[cfg(test)]
+    pub(super) fn check(&self, entries: &impl Entries) -> usize {
+        let mut timers = 0;
+        assert_eq!(Some(self.pacing.next()), (0..LEVELS).map(|level| self.pacing.due(level)).min());
+        assert_eq!(Some(self.pacing.next_cascade()), (1..LEVELS).map(|level| self.pacing.due(level)).min());
+        for (level, distance) in (0..LEVELS).flat_map(|level| (0..RING).map(move |distance| (level, distance))) {
+            let slot = level * RING + (geometry::slot(level, self.cursor) + distance) % RING;
+            let chunks = self.slots.chunks(slot);
+            assert_eq!(self.slots.distance_to_occupied(slot) == Some(0), chunks > 0);
+            if chunks == 0 {
+                continue;
+            }
+            let start = geometry::slot_start(level, self.cursor) + distance as u64 * geometry::width(level);
+            assert!((self.cursor..=start).contains(&self.pacing.due(level)));
+            if level > 0 {
+                assert!(distance > 0, "the cursor is inside a slot that it did not empty");
+                assert!(level == 1 || self.pacing.level_one_end() <= start, "level 1 could overtake this slot");
+                assert!(chunks <= pacing::AT_ONCE || self.pacing.due(level) < start, "it would move in one step");
+            }
+            for (cell, index) in self.slots.iter(slot) {
+                assert_eq!(entries.linked(index).location, Location::Cell(cell));
+                assert!(entries.linked(index).deadline >= start || start == self.cursor, "linked too late");
+                timers += 1;
+            }
+        }
+        timers
+    }
+}
