@@ -36,6 +36,8 @@ mod clock;
 #[cfg(feature = "std")]
 mod error;
 #[cfg(feature = "std")]
+mod instant_wheel;
+#[cfg(feature = "std")]
 pub mod runner;
 #[cfg(feature = "std")]
 #[cfg_attr(tickwheel_loom, path = "../loom-tests/sync.rs")]
@@ -52,9 +54,10 @@ pub use {
     cadence::Cadence,
     clock::{ManualClock, When},
     error::{BuildError, GlobalInUse, Rejected},
+    instant_wheel::InstantWheel,
     runner::Runner,
     task::{Task, TaskId},
-    time::EnterGuard,
+    time::{EnterGuard, ExpiringMap},
     timer::{Builder, Driver, Lateness, Run, Stats, TaskGuard, Timer},
 };
 
@@ -69,6 +72,10 @@ pub use jiff;
 #[cfg(all(any(doc, doctest), feature = "std"))]
 #[doc = include_str!("../docs/timer.md")]
 pub mod guide {}
+
+#[cfg(all(any(doc, doctest), feature = "std"))]
+#[doc = include_str!("../docs/wheel.md")]
+pub mod wheel_guide {}
 
 #[cfg(all(doctest, feature = "std"))]
 #[doc = include_str!("../README.md")]

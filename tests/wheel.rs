@@ -2,12 +2,6 @@
 
 use tickwheel::{Key, Wheel};
 
-fn wheel_at<T>(now: u64) -> Wheel<T> {
-    let mut wheel = Wheel::new();
-    assert!(wheel.pop_expired(now).is_none());
-    wheel
-}
-
 fn fired<T>(wheel: &mut Wheel<T>, now: u64) -> Vec<T> {
     wheel.expire(now).map(|timer| timer.value).collect()
 }
@@ -28,7 +22,7 @@ fn a_timer_crosses_the_boundary_of_each_level_and_of_the_span_beside_one_never_d
 #[test]
 fn every_delay_from_every_uptime_fires_once_and_exactly_on_time() {
     for start in (0..64).map(|k| 1_u64 << k) {
-        let mut wheel = wheel_at(start);
+        let mut wheel = Wheel::starting_at(start);
         let delays = (0..64).flat_map(|j| [(1 << j) - 1, 1 << j, (1 << j) + 1]);
         let mut deadlines: Vec<_> = delays.map(|delay| start.saturating_add(delay)).chain([u64::MAX]).collect();
         deadlines.iter().for_each(|&deadline| _ = wheel.insert(deadline, deadline));
@@ -71,7 +65,7 @@ fn equal_deadlines_on_the_last_tick_of_a_slot_keep_their_order() {
 #[test]
 fn a_past_deadline_comes_out_on_the_next_call() {
     for ago in [1, 3, 256] {
-        let mut wheel = wheel_at(1000);
+        let mut wheel = Wheel::starting_at(1000);
         wheel.insert(1000 - ago, ());
         assert_eq!(wheel.next_wake(), Some(1000));
         assert_eq!(wheel.pop_expired(1000).map(|timer| timer.deadline), Some(1000 - ago));
@@ -125,7 +119,7 @@ fn resetting_a_never_due_timer_brings_the_wake_forward() {
 
 #[test]
 fn time_does_not_go_back() {
-    let mut wheel = wheel_at(100);
+    let mut wheel = Wheel::starting_at(100);
     wheel.insert(100, "due");
     assert_eq!((fired(&mut wheel, 3), wheel.now()), (vec!["due"], 100));
 }
@@ -144,4 +138,44 @@ fn timers_can_be_read_changed_and_filtered_in_place() {
     wheel.insert(1, 7);
     assert!(keys.iter().all(|&key| !wheel.contains(key)));
     assert_eq!(fired(&mut wheel, u64::MAX), [7]);
+}
+
+#[test]
+fn keys_find_their_timers_after_each_shrink_has_moved_them() {
+    let mut wheel = Wheel::new();
+    let all: Vec<_> = (0..10_000).map(|value| (wheel.insert(value * value, value), value)).collect();
+    for one_in in [10, 100, 1000] {
+        wheel.retain(|_, _, value| *value % one_in == one_in - 1);
+        wheel.shrink_to_fit();
+        assert_eq!(wheel.capacity() as u64, 10_000 / one_in);
+        for &(key, value) in &all {
+            assert_eq!(wheel.get(key), (value % one_in == one_in - 1).then_some(&value));
+        }
+    }
+    assert_eq!((wheel.cancel(all[999].0), wheel.reset(all[9999].0, 1)), (Some(999), true));
+    assert_eq!(wheel.pop_expired(1).map(|timer| timer.key), Some(all[9999].0));
+}
+
+#[test]
+fn a_budget_spreads_the_work_after_a_jump_over_many_calls() {
+    let mut wheel = Wheel::new();
+    (0..100_000).for_each(|value| _ = wheel.insert(70_000 + value % 100, value));
+    let (mut calls, mut values) = (0, Vec::new());
+    while wheel.next_wake().is_some() {
+        let taken = wheel.expire_bounded(1 << 20, 1000).map(|timer| values.push(timer.value)).count();
+        calls += 1;
+        // The first calls only move timers down, and there is no waiting for the next.
+        assert!(taken <= if calls < 50 { 0 } else { 1000 } && calls < 1000);
+        assert!(wheel.next_wake().is_none_or(|wake| wake == 1 << 20));
+    }
+    assert!(values.len() == 100_000 && values.is_sorted_by_key(|value| (value % 100, *value)));
+}
+
+#[test]
+fn prefetching_any_keys_changes_nothing() {
+    let (mut wheel, mut other) = (Wheel::new(), Wheel::new());
+    let keys = [wheel.insert(1, "live"), wheel.insert(1, "spent"), [(); 9].map(|()| other.insert(1, ()))[8]];
+    wheel.cancel(keys[1]);
+    wheel.prefetch(keys);
+    assert_eq!(fired(&mut wheel, 1), ["live"]);
 }

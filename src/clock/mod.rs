@@ -2,6 +2,7 @@
 
 mod fast;
 mod manual;
+mod scale;
 #[cfg(feature = "test-util")]
 mod tokio;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub(crate) use manual::Listener;
 pub use manual::ManualClock;
+pub(crate) use scale::Scale;
 #[cfg(feature = "test-util")]
 pub(crate) use tokio::{TokioClock, catch_quietly};
 

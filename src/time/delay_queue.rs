@@ -5,20 +5,24 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use super::context;
+use super::instant::Instant;
 use super::shortlist::Shortlist;
-use super::{Instant, Sleep, context};
-#[doc(no_inline)]
-pub use crate::Key;
-use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos};
+use super::sleep::Sleep;
+use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos, Scale};
+use crate::instant_wheel::InstantWheel;
 use crate::sync::Mutex;
-use crate::timer::TimerRef;
-use crate::{Timer, Wheel};
+use crate::timer::{Timer, TimerRef};
+#[doc(no_inline)]
+pub use crate::wheel::Key;
 
 const SPENT: &str = "invalid key: its item is no longer in this queue";
+/// How many items that it has itself put in a consumer may take before it must yield. It is as many as tokio allows.
+const TURN: u32 = 128;
 
 /// Items that come out as their deadlines pass, with the methods of tokio-util's `DelayQueue`.
 ///
-/// It owns a [`Wheel`], so inserting, removing and resetting take no lock. With the `stream` feature it is a `Stream`.
+/// It owns an [`InstantWheel`], so inserting, removing and resetting take no lock. With the `stream` feature it is a `Stream`.
 ///
 /// ```
 /// # use std::{future::poll_fn, time::Duration};
@@ -33,11 +37,19 @@ const SPENT: &str = "invalid key: its item is no longer in this queue";
 /// # });
 /// ```
 pub struct DelayQueue<T> {
-    wheel: Wheel<(Nanos, T)>,
+    wheel: InstantWheel<T>,
     alarm: Sleep,
     /// The consumer, if its last poll found nothing, and the tick on which `alarm` will wake it.
     waiting: Option<(Waker, u64)>,
+    turn: Option<Turn>,
     shortlist: Mutex<Shortlist>,
+}
+
+/// A run of polls of which none was pending. It ends even if the consumer keeps inserting items that are due.
+struct Turn {
+    /// The sequence of the first item inserted since the run began, and how many such items have come out.
+    first_new: u64,
+    new_taken: u32,
 }
 
 /// An item that has left a [`DelayQueue`].
@@ -96,39 +108,51 @@ impl<T> DelayQueue<T> {
 
     fn bound_to(timer: TimerRef) -> Self {
         let alarm = Sleep::new(timer, |_| NEVER);
-        let wheel = Wheel::starting_at(alarm.clock().tick_now());
-        DelayQueue { wheel, alarm, waiting: None, shortlist: Mutex::default() }
+        let clock = alarm.clock();
+        let wheel = InstantWheel::on_scale(Scale::new(clock.origin(), clock.tick()), clock.now());
+        DelayQueue { wheel, alarm, waiting: None, turn: None, shortlist: Mutex::default() }
     }
 
     #[inline(always)]
-    fn clock(&self) -> &Clock {
+    pub(super) fn clock(&self) -> &Clock {
         self.alarm.clock()
+    }
+
+    #[inline(always)]
+    fn after(&mut self, timeout: Duration) -> Nanos {
+        let at = self.clock().after(timeout);
+        if timeout.is_zero() {
+            self.wheel.set_now(at);
+        }
+        at
+    }
+
+    #[inline(always)]
+    fn at(&mut self, when: Instant) -> Nanos {
+        let at = self.clock().nanos_at(when.into());
+        if self.clock().has_passed(at) {
+            self.wheel.set_now(self.clock().now());
+        }
+        at
     }
 
     /// Adds an item that comes out after `timeout`.
     #[inline]
     pub fn insert(&mut self, value: T, timeout: Duration) -> Key {
-        let deadline = self.clock().resolve(timeout.into());
-        self.add(value, deadline.at, deadline.tick)
+        let at = self.after(timeout);
+        self.add(value, at)
     }
 
     /// Adds an item that comes out at `when`, or on the next poll if that has passed.
     #[inline]
     pub fn insert_at(&mut self, value: T, when: Instant) -> Key {
-        let (at, tick) = self.resolve(when);
-        self.add(value, at, tick)
+        let at = self.at(when);
+        self.add(value, at)
     }
 
     #[inline(always)]
-    fn resolve(&self, when: Instant) -> (Nanos, u64) {
-        let at = self.clock().nanos_at(when.into());
-        let tick = self.clock().tick_for(at);
-        (at, if self.clock().has_passed(at) { tick.min(self.clock().tick_now()) } else { tick })
-    }
-
-    #[inline(always)]
-    fn add(&mut self, value: T, at: Nanos, tick: u64) -> Key {
-        let key = self.wheel.insert(tick, (at, value));
+    fn add(&mut self, value: T, at: Nanos) -> Key {
+        let (key, tick) = self.wheel.insert_nanos(at, value);
         self.deadline_was_set(key, tick);
         key
     }
@@ -141,8 +165,14 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub fn reset(&mut self, key: &Key, timeout: Duration) {
-        let deadline = self.clock().resolve(timeout.into());
-        self.move_item(*key, deadline.at, deadline.tick);
+        assert!(self.try_reset(key, timeout), "{SPENT}");
+    }
+
+    /// Makes an item come out after `timeout` instead. False if the key is spent.
+    #[inline]
+    pub fn try_reset(&mut self, key: &Key, timeout: Duration) -> bool {
+        let at = self.after(timeout);
+        self.move_item(*key, at)
     }
 
     /// Makes an item come out at `when` instead, or on the next poll if that has passed.
@@ -153,22 +183,25 @@ impl<T> DelayQueue<T> {
     #[inline]
     #[track_caller]
     pub fn reset_at(&mut self, key: &Key, when: Instant) {
-        let (at, tick) = self.resolve(when);
-        self.move_item(*key, at, tick);
+        assert!(self.try_reset_at(key, when), "{SPENT}");
+    }
+
+    /// Makes an item come out at `when` instead, or on the next poll if that has passed. False if the key is spent.
+    #[inline]
+    pub fn try_reset_at(&mut self, key: &Key, when: Instant) -> bool {
+        let at = self.at(when);
+        self.move_item(*key, at)
     }
 
     #[inline(always)]
-    #[track_caller]
-    fn move_item(&mut self, key: Key, at: Nanos, tick: u64) {
-        self.wheel.get_mut(key).expect(SPENT).0 = at;
-        self.wheel.reset(key, tick);
-        self.deadline_was_set(key, tick);
+    fn move_item(&mut self, key: Key, at: Nanos) -> bool {
+        self.wheel.reset_nanos(key, at).map(|tick| self.deadline_was_set(key, tick)).is_some()
     }
 
     #[inline(always)]
     fn deadline_was_set(&mut self, key: Key, tick: u64) {
-        self.shortlist.get_mut().note(&self.wheel, key, tick);
-        if self.waiting.as_ref().is_some_and(|&(_, wakes_at)| self.wheel.wake_for(tick) < wakes_at) {
+        self.shortlist.get_mut().note(self.wheel.in_ticks(), key, tick);
+        if self.waiting.as_ref().is_some_and(|&(_, wakes_at)| self.wheel.in_ticks().wake_for(tick) < wakes_at) {
             self.wake_consumer();
         }
     }
@@ -194,7 +227,7 @@ impl<T> DelayQueue<T> {
     /// Takes an item out before its time, or returns `None` if the key is spent.
     #[inline]
     pub fn try_remove(&mut self, key: &Key) -> Option<Expired<T>> {
-        let item = self.wheel.cancel(*key)?;
+        let item = self.wheel.cancel_nanos(*key)?;
         if self.waiting.is_some() && self.is_empty() {
             self.wake_consumer();
         }
@@ -208,14 +241,31 @@ impl<T> DelayQueue<T> {
 
     /// Polls for the next item whose deadline has passed. Gives `None` while the queue is empty; it can be used again.
     ///
-    /// The latest waker is woken when an item is due, and when the queue becomes empty.
+    /// The latest waker is woken when an item is due, and when the queue becomes empty. A loop that keeps inserting items
+    /// that are due has to yield now and then, so that other tasks run. Items that were there beforehand never do that.
+    #[inline]
     pub fn poll_expired(&mut self, context: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
-        loop {
-            // The clock is read only once all that was due at the last reading has been taken.
-            if let Some(item) = self.pop(self.wheel.now()).or_else(|| self.pop(self.clock().tick_now())) {
-                return Poll::Ready(Some(item));
+        if self.turn.take_if(|turn| turn.new_taken == TURN).is_some() {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let polled = self.pop_expired().map_or_else(|| self.wait(context), |item| Poll::Ready(Some(item)));
+        match &polled {
+            Poll::Ready(Some(item)) => {
+                let first_new = self.wheel.in_ticks().next_sequence();
+                let turn = self.turn.get_or_insert(Turn { first_new, new_taken: 0 });
+                turn.new_taken += u32::from(item.key.sequence().get() >= turn.first_new);
             }
-            let tick = if self.is_empty() { NEVER_TICK } else { self.wheel.next_work() };
+            Poll::Ready(None) => {}
+            Poll::Pending => self.turn = None,
+        }
+        polled
+    }
+
+    /// Sets the alarm, now that nothing was due. It takes an item instead if one has become due meanwhile.
+    fn wait(&mut self, context: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        loop {
+            let tick = if self.is_empty() { NEVER_TICK } else { self.wheel.in_ticks().next_work() };
             self.waiting = Some((context.waker().clone(), tick));
             if self.is_empty() {
                 self.alarm.disarm();
@@ -223,23 +273,51 @@ impl<T> DelayQueue<T> {
             }
             self.alarm.move_to(self.clock().start_of(tick));
             ready!(Pin::new(&mut self.alarm).poll(context));
+            if let Some(item) = self.pop_expired() {
+                return Poll::Ready(Some(item));
+            }
         }
     }
 
     #[inline]
+    pub(super) fn pop_expired(&mut self) -> Option<Expired<T>> {
+        // The clock is read only once all that was due at the last reading has been taken.
+        self.pop(self.wheel.in_ticks().now()).or_else(|| {
+            let tick = self.wheel.set_now(self.clock().now());
+            self.pop(tick)
+        })
+    }
+
+    #[inline]
     fn pop(&mut self, now: u64) -> Option<Expired<T>> {
-        if let Some((tick, key)) = self.shortlist.get_mut().first(&self.wheel)
-            && tick <= now
-        {
-            drop(self.wheel.expire(now));
-            return self.wheel.cancel(key).map(|item| self.expired(key, item));
-        }
-        self.wheel.pop_expired(now).map(|timer| self.expired(timer.key, timer.value))
+        let (key, item) = match self.shortlist.get_mut().first(self.wheel.in_ticks()) {
+            Some((tick, key)) if tick <= now => (key, self.wheel.cancel_nanos(key)?),
+            _ => self.wheel.pop_nanos(now)?,
+        };
+        Some(self.expired(key, item))
     }
 
     /// The key of the item that will come out next, due or not. It is O(log n) amortised.
     pub fn peek(&self) -> Option<Key> {
-        self.shortlist.lock().peek(&self.wheel)
+        self.shortlist.lock().peek(self.wheel.in_ticks())
+    }
+
+    /// The item, or `None` if the key is spent.
+    #[inline]
+    pub fn get(&self, key: &Key) -> Option<&T> {
+        self.wheel.get(*key)
+    }
+
+    /// The item, or `None` if the key is spent.
+    #[inline]
+    pub fn get_mut(&mut self, key: &Key) -> Option<&mut T> {
+        self.wheel.get_mut(*key)
+    }
+
+    /// Whether the item is still in the queue, due or not.
+    #[inline]
+    pub fn contains(&self, key: &Key) -> bool {
+        self.wheel.contains(*key)
     }
 
     /// An item's deadline.
@@ -249,7 +327,7 @@ impl<T> DelayQueue<T> {
     /// If the key is spent.
     #[track_caller]
     pub fn deadline(&self, key: &Key) -> Instant {
-        self.clock().instant(self.wheel.get(*key).expect(SPENT).0).into()
+        self.wheel.deadline(*key).expect(SPENT).into()
     }
 
     /// Drops every item, and keeps the capacity.
@@ -285,15 +363,46 @@ impl<T> DelayQueue<T> {
         self.wheel.reserve(additional);
     }
 
-    /// Frees the memory that past items left behind, as far as the present ones allow.
+    /// Frees the memory that past items left behind. Keys stay valid.
     pub fn shrink_to_fit(&mut self) {
         self.wheel.shrink_to_fit();
         self.shortlist = Mutex::default();
     }
 
-    /// The same as [`shrink_to_fit`](Self::shrink_to_fit): items never move, so that keys need no translating.
+    /// The same as [`shrink_to_fit`](Self::shrink_to_fit), which moves scattered items together.
     pub fn compact(&mut self) {
         self.shrink_to_fit();
+    }
+}
+
+/// What `ExpiringMap` needs besides.
+impl<T> DelayQueue<T> {
+    /// Whether the item is in the queue, and its deadline has not passed.
+    #[inline]
+    pub(super) fn is_waiting(&self, key: Key) -> bool {
+        self.wheel.in_ticks().get(key).is_some_and(|&(at, _)| !self.clock().has_passed(at))
+    }
+
+    /// Makes an item come out `timeout` from now instead, unless its deadline has passed.
+    #[inline(always)]
+    pub(super) fn renew(&mut self, key: Key, timeout: impl FnOnce(&T) -> Nanos) -> Option<&mut T> {
+        // The least delay that has the clock use its fast reading, which is never before the true time.
+        let now_or_later = self.clock().after(Duration::from_nanos(1)) - 1;
+        let (at, item) = self.wheel.in_ticks().get(key)?;
+        if *at <= now_or_later && self.clock().has_passed(*at) {
+            return None;
+        }
+        self.move_item(key, now_or_later.saturating_add(timeout(item)));
+        self.wheel.get_mut(key)
+    }
+
+    /// Each item with its deadline.
+    pub(super) fn items(&self) -> impl Iterator<Item = &(Nanos, T)> {
+        self.wheel.in_ticks().iter().map(|(.., item)| item)
+    }
+
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.wheel.timeout(self.clock().now_instant())
     }
 }
 

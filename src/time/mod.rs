@@ -5,6 +5,7 @@
 mod context;
 pub mod delay_queue;
 pub mod error;
+mod expiring_map;
 mod fairness;
 #[cfg(feature = "hyper")]
 mod hyper;
@@ -23,9 +24,13 @@ mod virtual_time;
 
 pub use std::time::Duration;
 
+#[doc(no_inline)]
+pub use crate::instant_wheel::InstantWheel;
+
 pub use context::EnterGuard;
 #[doc(inline)]
 pub use delay_queue::DelayQueue;
+pub use expiring_map::ExpiringMap;
 #[cfg(feature = "tokio")]
 pub use idle_timeout::IdleTimeout;
 pub use instant::{Instant, now};

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::num::NonZeroU64;
 
-use crate::{Key, Wheel};
+use crate::wheel::{Key, Wheel};
 
 /// Holds every item due before `end`, and some that have since gone or moved. Empty until the first `peek`.
 #[derive(Default)]

@@ -128,7 +128,10 @@ impl Pair {
     fn collect(&mut self, now: u64, lag: u64, steps: usize) {
         for step in 0..steps {
             match &mut self.wheel {
-                Subject::Plain(_) => return _ = self.expire(now.saturating_sub(lag), steps - step),
+                Subject::Plain(_) => {
+                    self.expire(now.saturating_sub(lag), steps);
+                    return;
+                }
                 #[cfg(feature = "std")]
                 Subject::Paged(wheel) => {
                     self.now = self.now.max(now);

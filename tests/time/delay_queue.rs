@@ -113,3 +113,58 @@ fn peek_names_an_earliest_item_through_any_mix_of_changes() {
         assert_eq!(queue.peek().map(|key| queue.deadline(&key)), keys.iter().map(|key| queue.deadline(key)).min());
     }
 }
+
+#[test]
+fn an_item_can_be_read_and_reset_by_a_key_that_may_be_spent() {
+    let (bench, probe) = (Bench::new(), Probe::new());
+    let mut queue = DelayQueue::with_timer(&bench.timer);
+    let key = queue.insert(1, ms(1000));
+    *queue.get_mut(&key).unwrap() += 1;
+    assert_eq!((queue.get(&key), queue.contains(&key)), (Some(&2), true));
+    assert!(queue.try_reset(&key, ms(5)));
+    assert_eq!(queue.deadline(&key).into_std(), bench.timer.now() + ms(5));
+    assert!(queue.try_reset_at(&key, bench.timer.now().into()));
+    assert!(matches!(queue.poll_expired(&mut probe.context()), Poll::Ready(Some(_))));
+    assert_eq!((queue.get(&key), queue.contains(&key)), (None, false));
+    assert!(!queue.try_reset(&key, ms(5)) && !queue.try_reset_at(&key, bench.timer.now().into()));
+}
+
+#[test]
+fn a_loop_that_puts_each_item_back_yields_but_a_backlog_is_always_ready() {
+    let (bench, probe) = (Bench::new(), Probe::new());
+    let mut queue = DelayQueue::with_timer(&bench.timer);
+    (0..1000).for_each(|item| _ = queue.insert(item, Duration::ZERO));
+    for _ in 0..3 {
+        let mut taken = 0;
+        while let Poll::Ready(item) = queue.poll_expired(&mut probe.context()) {
+            queue.insert(item.unwrap().into_inner(), Duration::ZERO);
+            taken += 1;
+            assert!(taken <= 1200, "other tasks would starve");
+        }
+        assert!(taken >= 1000 && probe.wakes() == 1);
+    }
+}
+
+#[test]
+fn compact_gives_back_a_burst_whichever_items_survive_it() {
+    for changes in [0, 1000] {
+        let (bench, probe) = (Bench::new(), Probe::new());
+        let mut queue = DelayQueue::with_timer(&bench.timer);
+        let mut keys = Vec::with_capacity(100_000);
+        let kept = allocation_counter::measure(|| {
+            keys.extend((0..100_000).map(|item| queue.insert(item, ms(1000))));
+            keys.retain(|key| queue.get(key).unwrap() % 10_000 == 9999 || queue.try_remove(key).is_none());
+            for change in 0..changes {
+                let item = queue.remove(&keys[change % 10]).into_inner();
+                keys[change % 10] = queue.insert(item, ms(1000));
+            }
+            queue.compact();
+        });
+        assert!(queue.capacity() <= 20 && kept.bytes_current < 40_000, "{} and {kept:?}", queue.capacity());
+        bench.clock.advance(ms(1000));
+        for key in keys {
+            assert_eq!(queue.peek(), Some(key));
+            assert!(matches!(queue.poll_expired(&mut probe.context()), Poll::Ready(Some(item)) if item.key() == key));
+        }
+    }
+}

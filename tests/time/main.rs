@@ -3,6 +3,7 @@
 mod context;
 mod delay_queue;
 mod executors;
+mod expiring_map;
 #[cfg(feature = "hyper")]
 mod http;
 #[cfg(feature = "tokio")]
