@@ -26,7 +26,7 @@ fn comparison(section: &str, rows: &[&Row]) -> String {
         };
         [report::title(section, row, measure.is_none())].into_iter().chain(row.figures.iter().map(cell)).collect()
     };
-    let heads: Vec<_> = [measure.map_or("", |it| it.label())].into_iter().chain(rows[0].contenders()).collect();
+    let heads: Vec<_> = [measure.map_or("Case", |it| it.label())].into_iter().chain(rows[0].contenders()).collect();
     table(&heads, rows.iter().map(line))
 }
 
