@@ -20,8 +20,9 @@ use crate::bench::Bench;
 use crate::measure::Process::{self, Fresh, Shared};
 use crate::suite;
 
-/// The wheel at ten million timers, which takes too long to be part of every published run.
-pub const UNPUBLISHED: &str = "10M";
+/// The section of wheel cases that take too long to be part of every published run, and how their names end.
+pub const UNPUBLISHED: &str = "slow";
+const SLOW: [&str; 3] = ["/10M", "/reset anywhere/1M", "/churn 256 B/1M"];
 
 pub struct Section {
     pub name: &'static str,
@@ -33,11 +34,12 @@ pub struct Section {
 
 pub fn sections() -> Vec<Section> {
     let section = |name, rounds, process, benches| Section { name, rounds, process, benches };
-    let (huge, wheel) = suite::cases().into_iter().map(Bench::from).partition(|bench| bench.name.ends_with("/10M"));
+    let is_slow = |bench: &Bench| SLOW.iter().any(|end| bench.name.ends_with(end));
+    let (slow, wheel) = suite::cases().into_iter().map(Bench::from).partition(is_slow);
     vec![
         section("calls", 3, Fresh, calls::benches()),
         section("heartbeats", 3, Fresh, heartbeats::benches()),
-        section("purgatory", 5, Fresh, closures::purgatory_benches()),
+        section("purgatory", 3, Fresh, closures::purgatory_benches()),
         section("lateness", 3, Fresh, lateness::benches()),
         section("tick", 3, Fresh, heartbeats::tick_benches()),
         section("firing", 3, Fresh, firing::benches()),
@@ -48,6 +50,6 @@ pub fn sections() -> Vec<Section> {
         section("DelayQueue", 3, Fresh, delay_queue::benches()),
         section("wheel", 3, Shared, wheel),
         section("operations", 3, Shared, operations::benches()),
-        section(UNPUBLISHED, 1, Shared, huge),
+        section(UNPUBLISHED, 1, Shared, slow),
     ]
 }
