@@ -1,4 +1,6 @@
-//! The pool's hand-overs, in every interleaving up to a bound on preemptions. A lost wake-up shows as a deadlock.
+//! The pool's hand-overs, in every interleaving up to a bound on preemptions.
+//!
+//! A lost wake-up shows as a deadlock, or as a watcher that looks for ever and so exceeds the bound on branches.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

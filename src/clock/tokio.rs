@@ -82,3 +82,21 @@ pub(crate) fn catch_quietly<T>(body: impl FnOnce() -> T) -> Option<T> {
     QUIET.set(was_quiet);
     result.ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_panic_hook_sees_every_panic_but_the_one_that_finds_no_time_driver() {
+        thread_local! {
+            static SEEN: Cell<u32> = const { Cell::new(0) };
+        }
+        let hook = panic::take_hook();
+        panic::set_hook(Box::new(move |info| (SEEN.set(SEEN.get() + 1), hook(info)).1));
+        runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            assert_eq!((TokioClock::current().is_none(), SEEN.get()), (true, 0));
+            assert_eq!((panic::catch_unwind(|| panic!("expected")).is_err(), SEEN.get()), (true, 1));
+        });
+    }
+}
