@@ -2,11 +2,12 @@
 //!
 //! The aim is one runnable worker for each core. Blocked workers use no core, so they do not count towards that.
 
+use std::mem;
 use std::time::Duration;
 
 /// How long tasks wait before the first look at the workers.
 const FIRST_PAUSE: Duration = Duration::from_micros(500);
-/// Each look that adds no worker doubles the pause up to this, so that watching a long backlog costs little.
+/// Looks that add no worker double the pause up to this, so that watching a long backlog costs little.
 const LONGEST_PAUSE: Duration = Duration::from_millis(32);
 /// More workers on tasks quicker than this would only fight over the queue.
 const QUICK_TASK: Duration = Duration::from_micros(2);
@@ -38,11 +39,13 @@ pub(super) struct Sizing {
     /// How many to add next. It starts small, since the tasks that wait may not be of the kind that blocked.
     step: usize,
     stalled_for: Duration,
+    /// Whether the last look added no worker.
+    held_back: bool,
 }
 
 impl Sizing {
     pub(super) fn new(cores: usize) -> Sizing {
-        Sizing { cores, pause: FIRST_PAUSE, step: 1, stalled_for: Duration::ZERO }
+        Sizing { cores, pause: FIRST_PAUSE, step: 1, stalled_for: Duration::ZERO, held_back: false }
     }
 
     /// How long to wait before the next look.
@@ -70,6 +73,10 @@ impl Sizing {
         if let added @ 1.. = wanted.min(room) {
             *self = Sizing { step: 2 * added, ..Sizing::new(self.cores) };
             return Change::Add(added);
+        }
+        // Blocked workers are runnable for a moment as they wake, often many at once, so one look proves little.
+        if !mem::replace(&mut self.held_back, true) {
+            return Change::None;
         }
         self.pause = LONGEST_PAUSE.min(2 * self.pause);
         if progress > 0 {
@@ -119,7 +126,7 @@ mod tests {
 
     #[test]
     fn workers_added_for_tasks_that_blocked_stand_down_when_tasks_compute() {
-        assert_eq!(busy_after(FIRST_PAUSE, 2, 300, |busy| Load { progress: 1, runnable: busy, blocked: 0 }), 3);
+        assert_eq!(busy_after(2 * FIRST_PAUSE, 2, 300, |busy| Load { progress: 1, runnable: busy, blocked: 0 }), 3);
     }
 
     #[test]
