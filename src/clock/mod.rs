@@ -100,8 +100,7 @@ impl Moment {
 #[derive(Debug)]
 pub(crate) struct Clock {
     source: Source,
-    origin: Instant,
-    tick_nanos: u64,
+    scale: Scale,
     /// Whether the tick is long enough to hide the fast counter's margin.
     fast: bool,
 }
@@ -121,17 +120,17 @@ impl Clock {
             fast::calibrate();
         }
         let origin = manual.as_ref().map_or(*ORIGIN, ManualClock::origin);
-        Clock { source: manual.map_or(Source::System, Source::Manual), origin, tick_nanos: nanos(tick) as u64, fast }
+        Clock { source: manual.map_or(Source::System, Source::Manual), scale: Scale::new(origin, tick), fast }
     }
 
     /// A clock whose first tick starts now, so that in paused time a whole number of ticks from now needs no rounding.
     #[cfg(feature = "test-util")]
     pub(crate) fn of_runtime(runtime: TokioClock, tick: Duration) -> Clock {
-        Clock { origin: runtime.now(), source: Source::Tokio(runtime), tick_nanos: nanos(tick) as u64, fast: false }
+        Clock { scale: Scale::new(runtime.now(), tick), source: Source::Tokio(runtime), fast: false }
     }
 
     pub(crate) fn tick(&self) -> Duration {
-        Duration::from_nanos(self.tick_nanos)
+        self.scale.tick()
     }
 
     pub(crate) fn manual(&self) -> Option<&ManualClock> {
@@ -139,7 +138,7 @@ impl Clock {
     }
 
     pub(crate) fn now(&self) -> Nanos {
-        self.manual().map_or_else(|| nanos(self.now_instant() - self.origin), ManualClock::elapsed)
+        self.manual().map_or_else(|| nanos(self.now_instant() - self.origin()), ManualClock::elapsed)
     }
 
     #[inline]
@@ -154,7 +153,7 @@ impl Clock {
 
     /// A time that is not before now, and at most a small part of a tick after. It never goes back on one thread.
     #[inline]
-    fn now_or_later(&self) -> Nanos {
+    pub(crate) fn now_or_later(&self) -> Nanos {
         if self.fast { fast::now_or_later(|| self.now()) } else { self.now() }
     }
 
@@ -166,7 +165,7 @@ impl Clock {
 
     /// The last tick that has started.
     pub(crate) fn tick_now(&self) -> u64 {
-        self.now() as u64 / self.tick_nanos
+        self.scale.tick_at(self.now())
     }
 
     pub(crate) fn moment(&self) -> Moment {
@@ -175,7 +174,7 @@ impl Clock {
             // In this order, a pause between the readings makes wall deadlines late rather than early.
             None => (SystemTime::now(), self.now()),
         };
-        Moment { now, tick: now as u64 / self.tick_nanos, wall }
+        Moment { now, tick: self.scale.tick_at(now), wall }
     }
 
     #[inline(always)]
@@ -184,7 +183,7 @@ impl Clock {
             Kind::After(Duration::ZERO) => {
                 // Already due, so there is no need to wait for the next tick.
                 let at = self.now();
-                Deadline { at, tick: at as u64 / self.tick_nanos, wall: None }
+                Deadline { at, tick: self.scale.tick_at(at), wall: None }
             }
             Kind::After(delay) => self.deadline(self.after(delay)),
             Kind::At(instant) => self.deadline(self.nanos_at(instant)),
@@ -216,25 +215,29 @@ impl Clock {
     /// The first tick that is not before `at`.
     #[inline]
     pub(crate) fn tick_for(&self, at: Nanos) -> u64 {
-        if at == NEVER { NEVER_TICK } else { (at.max(0) as u64).div_ceil(self.tick_nanos) }
+        self.scale.tick_for(at)
     }
 
     #[inline]
     pub(crate) fn start_of(&self, tick: u64) -> Nanos {
-        Nanos::try_from(tick.saturating_mul(self.tick_nanos)).unwrap_or(NEVER)
+        self.scale.start_of(tick)
     }
 
     #[inline]
     pub(crate) fn nanos_at(&self, instant: Instant) -> Nanos {
-        instant.checked_duration_since(self.origin).map_or_else(|| -nanos(self.origin - instant), nanos)
+        self.scale.nanos_at(instant)
     }
 
     pub(crate) fn instant(&self, at: Nanos) -> Instant {
-        instant(self.origin, at)
+        self.scale.instant(at)
     }
 
     pub(crate) fn origin(&self) -> Instant {
-        self.origin
+        self.scale.origin()
+    }
+
+    pub(crate) fn scale(&self) -> Scale {
+        self.scale
     }
 }
 

@@ -16,6 +16,14 @@ impl Scale {
         Scale { origin, tick_nanos: nanos(tick) as u64 }
     }
 
+    pub(crate) fn origin(&self) -> Instant {
+        self.origin
+    }
+
+    pub(crate) fn tick(&self) -> Duration {
+        Duration::from_nanos(self.tick_nanos)
+    }
+
     /// The first tick that is not before `at`.
     #[inline]
     pub(crate) fn tick_for(&self, at: Nanos) -> u64 {

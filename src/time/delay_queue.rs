@@ -9,7 +9,7 @@ use super::context;
 use super::instant::Instant;
 use super::shortlist::Shortlist;
 use super::sleep::Sleep;
-use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos, Scale};
+use crate::clock::{Clock, NEVER, NEVER_TICK, Nanos};
 use crate::instant_wheel::InstantWheel;
 use crate::sync::Mutex;
 use crate::timer::{Timer, TimerRef};
@@ -109,7 +109,7 @@ impl<T> DelayQueue<T> {
     fn bound_to(timer: TimerRef) -> Self {
         let alarm = Sleep::new(timer, |_| NEVER);
         let clock = alarm.clock();
-        let wheel = InstantWheel::on_scale(Scale::new(clock.origin(), clock.tick()), clock.now());
+        let wheel = InstantWheel::on_scale(clock.scale(), clock.now());
         DelayQueue { wheel, alarm, waiting: None, turn: None, shortlist: Mutex::default() }
     }
 
@@ -387,7 +387,7 @@ impl<T> DelayQueue<T> {
     #[inline(always)]
     pub(super) fn renew(&mut self, key: Key, timeout: impl FnOnce(&T) -> Nanos) -> Option<&mut T> {
         // The least delay that has the clock use its fast reading, which is never before the true time.
-        let now_or_later = self.clock().after(Duration::from_nanos(1)) - 1;
+        let now_or_later = self.clock().now_or_later();
         let (at, item) = self.wheel.in_ticks().get(key)?;
         if *at <= now_or_later && self.clock().has_passed(*at) {
             return None;

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::instant::Instant;
 use super::sleep::{Sleep, sleep};
-use crate::clock::{self, Nanos};
+use crate::clock::Nanos;
 
 pin_project_lite::pin_project! {
     /// Wraps a stream, whose reads and writes then fail with [`TimedOut`](io::ErrorKind::TimedOut) once no byte has
@@ -110,8 +110,8 @@ impl Idle {
             return outcome;
         }
         // In paused time each sleep's clock has its own origin.
-        let (origin, deadline) = (self.read.clock().origin(), self.deadline);
-        ready!(waiter(self).poll_postponed(|clock| clock.nanos_at(clock::instant(origin, deadline)), context));
+        let (scale, deadline) = (self.read.clock().scale(), self.deadline);
+        ready!(waiter(self).poll_postponed(|clock| clock.nanos_at(scale.instant(deadline)), context));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the stream was idle for too long")))
     }
 

@@ -145,6 +145,18 @@ fn a_delay_queues_items_come_out_exactly_on_time() {
 }
 
 #[test]
+fn an_expiring_map_counts_virtual_time() {
+    paused(async {
+        let (start, mut sessions) = (Instant::now(), tickwheel::ExpiringMap::new(2 * HOUR));
+        sessions.insert("ada", 1);
+        time::sleep(HOUR).await;
+        assert!(sessions.touch("ada").is_some());
+        assert_eq!(poll_fn(|context| sessions.poll_expired(context)).await, Some(("ada", 1)));
+        assert_eq!(start.elapsed(), 3 * HOUR);
+    });
+}
+
+#[test]
 fn an_idle_timeout_counts_virtual_time() {
     paused(async {
         let (start, (stream, mut peer)) = (Instant::now(), tokio::io::duplex(8));
