@@ -1,84 +1,157 @@
-//! What a database has to supply.
+//! What a database has to supply. A store reads, locks and writes rows; it decides nothing.
 
-use crate::jobs::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
-/// Parameters are `$1`, `$2` and so on. They are the only way in for anything that a user wrote.
-#[derive(Clone, Copy)]
-pub(super) enum Param<'a> {
-    Int(Option<i64>),
-    Text(&'a str),
-    Bytes(&'a [u8]),
+use jiff::Timestamp;
+
+use super::row::{Key, Lane, NodeId, Row, Write};
+use crate::jobs::error::Error;
+use crate::jobs::record::{Cursor, Record, RecordQuery};
+
+/// An opened store, whose tables exist and have the present format.
+pub(in crate::jobs) trait Backend: Send + Sync {
+    /// A connection for one thread. It connects when it is first used, and again after any failure. Connections may
+    /// share a session, if each has it to itself from `begin` to the end of the transaction.
+    fn connection(&self) -> Box<dyn Connection>;
+
+    /// Calls `wake` soon after another node commits a command, or a write that [announces](Connection::announce)
+    /// itself, until the backend is dropped. Nodes also poll, so a call may be lost or needless.
+    fn listen(&self, _wake: Box<dyn Fn() + Send + Sync>) {}
 }
 
-impl Param<'_> {
-    pub(super) fn int(value: i64) -> Self {
-        Param::Int(Some(value))
-    }
-}
-
-/// One row of a result.
-pub(super) trait Columns {
-    fn int(&self, column: usize) -> Result<Option<i64>, Error>;
-    fn text(&self, column: usize) -> Result<&str, Error>;
-    fn bytes(&self, column: usize) -> Result<&[u8], Error>;
-}
-
-pub(super) type Reader<'a> = &'a mut dyn FnMut(&dyn Columns) -> Result<(), Error>;
-
-pub(super) trait Connection: Send {
-    fn sql(&self) -> &'static Sql;
-
-    /// Lets go of a session that the server has closed. Called only between transactions.
-    fn refresh(&mut self) {}
-
-    /// Runs statements that have no parameters and no result.
-    fn script(&mut self, sql: &str) -> Result<(), Error>;
-
-    /// Abandons the transaction, in a way that cannot leave it open.
+/// Outside a transaction each operation is atomic and durable by itself. Inside one, each sees what others had
+/// committed when it began. After an error nothing is known: the operation may have been committed, or may yet be.
+///
+/// Lists of ids and keys are sorted and have no repeats. They may be empty, or have 50,000 items. A transaction does
+/// all its `insert`s of shard 0 before it locks, so two cannot deadlock if each operation goes in the order given.
+pub(in crate::jobs) trait Connection: Send {
+    fn begin(&mut self) -> Result<(), Error>;
+    fn commit(&mut self) -> Result<(), Error>;
+    /// Abandons the transaction, if there is one, in a way that cannot leave it open.
     fn roll_back(&mut self);
 
-    /// Returns how many rows it changed.
-    fn execute(&mut self, sql: &str, params: &[Param]) -> Result<usize, Error>;
+    /// Reads the clock and looks for commands. It only reads, and precedes each poll and each batch of calls.
+    fn peek(&mut self) -> Result<Peek, Error>;
 
-    fn query(&mut self, sql: &str, params: &[Param], read: Reader) -> Result<(), Error>;
+    /// Adds each row whose key is not taken, even by a row that has ended, and says which those were. Nobody else can
+    /// add or change them before the transaction ends. Only called in one. The rows have no owner.
+    fn insert(&mut self, rows: &[Row]) -> Result<Vec<bool>, Error>;
 
-    /// Runs a batch statement for each of the `inputs`, of which there is at least one.
-    fn query_each(&mut self, sql: &str, inputs: &[&[Param]], read: Reader) -> Result<(), Error>;
+    /// Every shard's row of these jobs, ended or not, in any order.
+    fn read(&mut self, ids: &[&str]) -> Result<Vec<Row>, Error>;
 
-    /// As `query_each`, and says for which of the `inputs` it changed a row.
-    fn write_each(&mut self, sql: &str, inputs: &[&[Param]]) -> Result<Vec<bool>, Error>;
+    /// As `read`, and nobody else can change the rows before the transaction ends. Only called in one.
+    fn lock(&mut self, ids: &[&str]) -> Result<Vec<Row>, Error>;
+
+    /// Makes each write whose row still has its `revision` and `held_by`, and says which those were. The row, records
+    /// and command of a write go together. The row's revision becomes the [next](super::row::next_revision), and its
+    /// `claimed_at` is cleared.
+    ///
+    /// A row that has ended is only written by a transaction that has locked it. A job need keep only the newest
+    /// `kept` records of each shard; up to 64 more may stay.
+    fn write(&mut self, writes: &[Write], kept: usize) -> Result<Vec<bool>, Error>;
+
+    /// Has the other nodes' listeners called, once the transaction commits if there is one. It need not be durable.
+    fn announce(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// From each queue, takes up to its limit of the rows that have no owner, a `wake_at` no later than `now` and no
+    /// pending command, oldest first. Rows that others have locked are passed over. It takes nothing unless `node` is
+    /// registered.
+    ///
+    /// Each row gets `node` as its owner, `now` as its `claimed_at` and the next revision, and is returned so, in any
+    /// order. For most rows this commit is also the start of a run.
+    fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error>;
+
+    /// Each queue of these handlers, or of all, that has a row with no owner and a `wake_at`. Counts the rows that are
+    /// due by `now`, but no more than `count_to` of each queue, which is often 0.
+    fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error>;
+
+    /// How many rows of each handler have an owner. Only called when nodes share a handler.
+    fn load(&mut self) -> Result<Vec<(String, usize)>, Error>;
+
+    /// The key and revision of each row that `node` owns.
+    fn owned(&mut self, node: NodeId) -> Result<Vec<(Key, i64)>, Error>;
+
+    /// Up to `limit` rows that need repair: those whose owner is not registered, and those with no owner whose
+    /// `counted_at` is later than `counted_after`. It only reads, and runs once a second on every node.
+    fn stranded(&mut self, counted_after: Timestamp, limit: usize) -> Result<Vec<Row>, Error>;
+
+    /// The rows, ended or not, of the first `limit` ids that sort after `id` as bytes, in order of key.
+    fn page(&mut self, id: &str, limit: usize) -> Result<Vec<Row>, Error>;
+
+    /// The ids of a group's jobs. Another transaction that asks for the same group waits for this one to end. Only
+    /// called in one, before any `insert`.
+    fn members(&mut self, group: &str) -> Result<Vec<String>, Error>;
+
+    /// The oldest `limit` pending commands, by number. Another transaction that asks for commands waits for this one
+    /// to end. Only called in one, first. Bytes that are not UTF-8 are replaced.
+    fn commands(&mut self, limit: usize) -> Result<Vec<(i64, String)>, Error>;
+
+    /// Deletes the commands that were `applied`. Those `refused` stay, with the reason, but are no longer pending.
+    fn close_commands(&mut self, applied: &[i64], refused: &[(i64, String)]) -> Result<(), Error>;
+
+    /// Adds a node whose lease runs out after `lease`, by the database's clock. The id is random, and never used twice.
+    fn register(&mut self, node: NodeId, about: &str, lease: Duration) -> Result<(), Error>;
+
+    /// Sets the node's lease and description anew, even if the lease has run out. False if it is not registered.
+    fn renew(&mut self, node: NodeId, about: &str, lease: Duration) -> Result<bool, Error>;
+
+    /// Deletes the nodes whose leases have run out, but for `own` and any that it would have to wait for.
+    fn expire(&mut self, own: NodeId) -> Result<(), Error>;
+
+    /// Deletes a node, if it is there.
+    fn deregister(&mut self, node: NodeId) -> Result<(), Error>;
+
+    /// The nodes whose leases have not run out, each with its description.
+    fn nodes(&mut self) -> Result<Vec<(NodeId, String)>, Error>;
+
+    /// The value of each name, in the same order.
+    fn values(&mut self, names: &[&str]) -> Result<Vec<Option<String>>, Error>;
+
+    /// Sets each name that still has its old value. Those that others are setting may be passed over.
+    fn swap(&mut self, swaps: &[Swap]) -> Result<(), Error>;
+
+    /// The newest `limit` records of each of a job's shards, in any order, each with its number.
+    fn history(&mut self, id: &str, limit: usize) -> Result<Vec<(i64, Record)>, Error>;
+
+    /// The first `query.limit` records that [match](RecordQuery::matches), in falling order of their [`Cursor`].
+    fn records(&mut self, query: &RecordQuery) -> Result<Vec<(Cursor, Record)>, Error>;
+
+    /// Deletes about `limit` of the records and rows whose `ended_at` is `before` a time, and of the commands refused
+    /// before it. A row's records go no later than it does. Says whether there may be more.
+    fn prune(&mut self, before: Timestamp, limit: usize) -> Result<bool, Error>;
 }
 
-/// The SQL in which the databases differ.
-pub(super) struct Sql {
-    pub(super) begin: &'static str,
-    /// Counts the tables named `tickwheel_format`.
-    pub(super) installed: &'static str,
-    /// Makes those that install at the same moment take turns.
-    pub(super) lock_install: &'static str,
-    pub(super) create_tables: &'static str,
-    /// The database's clock, in Unix milliseconds.
-    pub(super) now: &'static str,
-    pub(super) skip_locked: &'static str,
-    pub(super) row_address: &'static str,
+#[derive(Clone, Copy, Debug)]
+pub(in crate::jobs) struct Peek {
+    /// The server's clock, if the database has a server.
+    pub now: Option<Timestamp>,
+    /// The highest number of a pending command.
+    pub last_command: Option<i64>,
+}
 
-    // The rest are batch statements, with the parameters of one input. "A row" is what `Row::read` reads.
-    /// `(id)`: a row.
-    pub(super) read: &'static str,
-    /// `(id)`: a row, which it locks.
-    pub(super) lock: &'static str,
-    /// `(handler, pace, horizon, limit)`: the `wake_at` and `id` of the oldest free jobs, which it locks.
-    pub(super) due: &'static str,
-    /// `(id, owner)`: a row, as it is once claimed.
-    pub(super) claim: &'static str,
-    /// `(id, handler, spec, payload, state, wake_at)`, unless the id is taken.
-    pub(super) insert: &'static str,
-    /// `(id, handler, spec, payload)`.
-    pub(super) redefine: &'static str,
-    /// `(id, revision, state, pace, owner, wake_at, ended_at)`, if the row still has that revision.
-    pub(super) update: &'static str,
-    /// `(job_id, number, recorded_at, record)`.
-    pub(super) record: &'static str,
-    /// `(job_id, number)`: deletes the records up to that one.
-    pub(super) trim: &'static str,
+/// The jobs of one handler in one lane, in order of `wake_at`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::jobs) struct Queue {
+    pub handler: Arc<str>,
+    pub lane: Lane,
+}
+
+/// The front of a queue.
+#[derive(Clone, Debug)]
+pub(in crate::jobs) struct Head {
+    pub queue: Queue,
+    pub wake_at: Timestamp,
+    pub due: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::jobs) struct Swap {
+    pub name: String,
+    /// `None` if the name must be new.
+    pub old: Option<String>,
+    pub new: String,
 }
