@@ -21,7 +21,7 @@ pub struct Store(pub(super) Arc<dyn Backend>);
 impl Store {
     /// An empty store in this process's memory, for tests. It lasts as long as its clones.
     pub fn memory() -> Store {
-        Store(Arc::new(memory::Memory::new()))
+        Store(Arc::new(memory::Memory::new(None)))
     }
 }
 
