@@ -15,8 +15,8 @@ pub(in crate::jobs) trait Backend: Send + Sync {
     /// share a session, if each has it to itself from `begin` to the end of the transaction.
     fn connection(&self) -> Box<dyn Connection>;
 
-    /// Calls `wake` soon after another node commits a command, or a write that [announces](Connection::announce)
-    /// itself, until the backend is dropped. Nodes also poll, so a call may be lost or needless.
+    /// Calls `wake` soon after another node commits a write that [announces](Connection::announce) itself, until the
+    /// backend is dropped. Nodes also poll, so a call may be lost or needless.
     fn listen(&self, _wake: Box<dyn Fn() + Send + Sync>) {}
 }
 

@@ -259,7 +259,8 @@ impl Connection for Session {
 
     fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error> {
         self.with(|tables| {
-            let wanted = tables.queues.iter().filter(|(queue, _)| handlers.is_none_or(|of| of.contains(&queue.handler)));
+            let wanted =
+                tables.queues.iter().filter(|(queue, _)| handlers.is_none_or(|of| of.contains(&queue.handler)));
             let heads = wanted.filter_map(|(queue, rows)| {
                 let due = rows.iter().take(count_to).take_while(|(at, _)| *at <= now).count();
                 Some(Head { queue: queue.clone(), wake_at: rows.first()?.0, due })
@@ -297,8 +298,9 @@ impl Connection for Session {
 
     fn page(&mut self, id: &str, limit: usize) -> Result<Vec<Row>, Error> {
         self.with(|tables| {
-            let later = tables.rows.range((Excluded(keys_of(id).end()), Unbounded)).filter(|(key, _)| key.shard == 0);
-            later.take(limit).flat_map(|(key, _)| tables.shards(&key.id)).cloned().collect()
+            let later = tables.rows.range((Excluded(keys_of(id).end()), Unbounded)).map(|(key, _)| key);
+            let firsts = later.filter(|&key| tables.shards(&key.id).next().is_some_and(|first| first.key == *key));
+            firsts.take(limit).flat_map(|key| tables.shards(&key.id)).cloned().collect()
         })
     }
 
@@ -374,7 +376,8 @@ impl Connection for Session {
                 let Record { ended_at, ref job_id, shard, .. } = *record;
                 (Cursor { ended_at, job_id: job_id.clone(), shard, number: *number }, record)
             });
-            let mut found: Vec<_> = placed.filter(|(place, record)| query.matches(place, record.outcome.kind())).collect();
+            let mut found: Vec<_> =
+                placed.filter(|(place, record)| query.matches(place, record.outcome.kind())).collect();
             found.sort_unstable_by(|(a, _), (b, _)| b.cmp(a));
             found.into_iter().take(query.limit).map(|(place, record)| (place, record.clone())).collect()
         })

@@ -2,7 +2,14 @@
 
 mod connection;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod row;
+mod sql;
+#[cfg(feature = "jobs")]
+mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +19,8 @@ pub(super) use connection::{Backend, Connection, Head, Peek, Queue, Swap};
 pub(super) use memory::Memory;
 pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
 
+use super::error::Error;
+
 /// Where a [`Scheduler`](super::Scheduler) keeps its jobs. Clones are the same store, for another scheduler.
 ///
 /// Opening a database creates tables named `tickwheel_*` if they are missing. It touches no others.
@@ -19,6 +28,31 @@ pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_r
 pub struct Store(pub(super) Arc<dyn Backend>);
 
 impl Store {
+    /// Opens or creates a SQLite file, and puts it in WAL mode. Processes on one machine may share it.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be opened, is not a database, has a newer format, or has an older one that a node still uses.
+    /// It is then left as it was.
+    #[cfg(feature = "jobs")]
+    pub fn sqlite(path: impl AsRef<std::path::Path>) -> Result<Store, Error> {
+        Ok(Store(Arc::new(sqlite::Sqlite::open(path.as_ref())?)))
+    }
+
+    /// Connects to PostgreSQL 12 or later, with a connection string as `psql` takes it: a URL such as
+    /// `postgres://user:password@host/database`, or `key=value` pairs. The `PG*` variables supply what it leaves out.
+    ///
+    /// The tables are looked for along the search path, and made in its first schema if they are in none.
+    ///
+    /// # Errors
+    ///
+    /// If the string is wrong, the server cannot be reached or refuses, or the tables have a newer format, or an older
+    /// one that a node still uses.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(connection: &str) -> Result<Store, Error> {
+        Ok(Store(Arc::new(postgres::Postgres::open(connection)?)))
+    }
+
     /// An empty store in this process's memory, for tests. It lasts as long as its clones.
     pub fn memory() -> Store {
         Store(Arc::new(memory::Memory::new(None)))

@@ -1,49 +1,57 @@
-//! SQLite. A call costs no round trip here, so a batch is a loop inside the transaction.
+//! SQLite. A call costs no round trip here, so a statement runs in a loop over its inputs.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use rusqlite::{CachedStatement, ErrorCode, ToSql, params_from_iter};
+use parking_lot::{Condvar, Mutex};
+use rusqlite::ErrorCode;
+use rusqlite::types::ValueRef;
 
-use super::Tables;
-use super::connection::{Columns, Connection, Param, Reader, Sql};
-use crate::jobs::Error;
+use super::connection::{Backend, Connection};
+use super::sql::{self, Answer, Columns, Dialect, Purpose, Reader, Request, Session, Statement, Tables, Value};
+use crate::jobs::error::{Cause, Error, Retry};
 
-const READ: &str = "SELECT id, revision, owner, spec, payload, state FROM tickwheel_jobs WHERE id = $1";
-
-const SQL: Sql = Sql {
-    begin: "BEGIN IMMEDIATE",
-    installed: "SELECT count(*) FROM sqlite_schema WHERE name = 'tickwheel_format'",
-    lock_install: "",
-    create_tables: "
-        CREATE TABLE tickwheel_format (version INTEGER NOT NULL) STRICT;
-        CREATE TABLE tickwheel_nodes (id INTEGER PRIMARY KEY AUTOINCREMENT, expires_at INTEGER NOT NULL) STRICT;
+const DIALECT: Dialect = Dialect {
+    select: str::to_owned,
+    insert: |into, values| format!("INSERT INTO {into} VALUES ({values})"),
+    insert_new: |into, values, _| format!("INSERT INTO {into} VALUES ({values}) ON CONFLICT DO NOTHING"),
+    update: |table, set, key, check| format!("UPDATE {table} SET {set} WHERE {key} AND {check}"),
+    among: |table, search| format!("rowid IN (SELECT rowid FROM {table} WHERE {search})"),
+    now: "(CAST((julianday() - 2440587.5) * 86400000 AS INTEGER) * 1000000)",
+    has_server: false,
+    locking: "",
+    skipping: "",
+    take_turn: None,
+    notify: None,
+    is_installed: "SELECT 1 FROM sqlite_schema WHERE name = 'tickwheel_format'",
+    lock_nodes: None,
+    format_table: "CREATE TABLE tickwheel_format (version INTEGER NOT NULL) STRICT",
+    tables: "
+        CREATE TABLE tickwheel_nodes (id INTEGER PRIMARY KEY, expires_at INTEGER NOT NULL, about TEXT NOT NULL) STRICT;
+        CREATE TABLE tickwheel_values (name TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL) STRICT;
+        CREATE TABLE tickwheel_commands (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, command TEXT NOT NULL,
+            job_id TEXT AS (substr(command, instr(command, char(10)) + 1, 255))
+        ) STRICT;
+        CREATE TABLE tickwheel_refused_commands (
+            number INTEGER PRIMARY KEY, command TEXT, refused_at INTEGER NOT NULL, reason TEXT NOT NULL
+        ) STRICT;
         CREATE TABLE tickwheel_jobs (
-            id TEXT NOT NULL PRIMARY KEY, revision INTEGER NOT NULL DEFAULT 0,
-            owner INTEGER, wake_at INTEGER, ended_at INTEGER, pace INTEGER NOT NULL DEFAULT 0,
-            handler TEXT NOT NULL, state TEXT NOT NULL, spec TEXT NOT NULL, payload BLOB NOT NULL
+            id TEXT NOT NULL, shard INTEGER NOT NULL, revision INTEGER NOT NULL, owner INTEGER, claimed_at INTEGER,
+            lane INTEGER NOT NULL, wakes_at INTEGER, counted_at INTEGER, ended_at INTEGER,
+            handler TEXT NOT NULL, job_group TEXT, state TEXT NOT NULL, spec TEXT NOT NULL, payload BLOB NOT NULL,
+            PRIMARY KEY (id, shard)
         ) STRICT;
         CREATE TABLE tickwheel_history (
-            job_id TEXT NOT NULL, number INTEGER NOT NULL, recorded_at INTEGER NOT NULL, record TEXT NOT NULL
-        ) STRICT;",
-    now: "CAST((julianday() - 2440587.5) * 86400000 AS INTEGER)",
-    skip_locked: "",
-    row_address: "rowid",
-    read: READ,
-    lock: READ,
-    due: "SELECT wake_at, id FROM tickwheel_jobs WHERE owner IS NULL AND handler = $1 AND pace = $2 AND wake_at <= $3
-          ORDER BY wake_at LIMIT $4",
-    claim: "UPDATE tickwheel_jobs SET owner = $2, wake_at = NULL, revision = revision + 1 WHERE id = $1
-            RETURNING id, revision, owner, spec, payload, state",
-    insert: "INSERT OR IGNORE INTO tickwheel_jobs (id, handler, spec, payload, state, wake_at)
-             VALUES ($1, $2, $3, $4, $5, $6)",
-    redefine: "UPDATE tickwheel_jobs SET handler = $2, spec = $3, payload = $4 WHERE id = $1",
-    update:
-        "UPDATE tickwheel_jobs SET revision = $2 + 1, state = $3, pace = $4, owner = $5, wake_at = $6, ended_at = $7
-             WHERE id = $1 AND revision = $2",
-    record: "INSERT INTO tickwheel_history VALUES ($1, $2, $3, $4)",
-    trim: "DELETE FROM tickwheel_history WHERE job_id = $1 AND number <= $2",
+            job_id TEXT NOT NULL, shard INTEGER NOT NULL, number INTEGER NOT NULL, outcome TEXT NOT NULL,
+            ended_at INTEGER NOT NULL, scheduled_at INTEGER NOT NULL, started_at INTEGER, through INTEGER, far_times TEXT,
+            count INTEGER, attempt INTEGER NOT NULL, manual INTEGER NOT NULL, node TEXT, message TEXT
+        ) STRICT;
+        CREATE INDEX tickwheel_history_key ON tickwheel_history (job_id, shard, number);
+        CREATE VIEW tickwheel_all_jobs AS SELECT * FROM tickwheel_jobs",
+    folding: None,
 };
 
 /// Commits rewrite the same pages again and again, and a rarer checkpoint copies each of them only once.
@@ -59,7 +67,27 @@ const SETTINGS: &str = "
 /// How long to wait for another process's write.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Sqlite(rusqlite::Connection);
+/// One handle on the file, which sessions take in turn. With one each, every commit would empty the others' caches.
+pub(super) struct Sqlite(Arc<Turns>);
+
+struct Turns {
+    line: Mutex<Line>,
+    moved: Condvar,
+}
+
+/// First come, first served, so that a busy session cannot keep another from renewing the lease.
+struct Line {
+    /// Absent during a transaction.
+    file: Option<rusqlite::Connection>,
+    arrived: u64,
+    served: u64,
+}
+
+struct SqliteSession {
+    turns: Arc<Turns>,
+    /// Present during a transaction.
+    file: Option<rusqlite::Connection>,
+}
 
 impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Sqlite, Error> {
@@ -68,105 +96,154 @@ impl Sqlite {
             return Err(Error::Invalid("the SQLite path is empty".to_owned()));
         }
         let opened = match fs::metadata(path) {
-            Ok(file) if file.len() == 1 => Err(Error::Database("file is not a database".to_owned())),
+            Ok(file) if file.len() == 1 => Err(Error::Database(Cause::text("file is not a database", Retry::Never))),
             _ => Sqlite::set_up(path),
         };
         opened.map_err(|error| match error {
-            Error::Database(cause) => Error::Database(format!("cannot open {}: {cause}", path.display())),
+            Error::Database(cause) => Error::Database(cause.context(format_args!("cannot open {}", path.display()))),
             other => other,
         })
     }
 
     fn set_up(path: &Path) -> Result<Sqlite, Error> {
-        let mut sqlite = Sqlite(rusqlite::Connection::open(path).map_err(failed)?);
-        sqlite.0.busy_timeout(PATIENCE).map_err(failed)?;
-        sqlite.0.set_prepared_statement_cache_capacity(32);
-        Tables::on(&mut sqlite).is_installed()?;
+        let file = rusqlite::Connection::open(path).map_err(failed)?;
+        file.busy_timeout(PATIENCE).map_err(failed)?;
+        file.set_prepared_statement_cache_capacity(64);
+        let line = Mutex::new(Line { file: Some(file), arrived: 0, served: 0 });
+        let sqlite = Sqlite(Arc::new(Turns { line, moved: Condvar::new() }));
+        sql::check_format(sqlite.session())?;
         // Of two that switch a file to WAL at once, one is refused without waiting.
         let mut tries = 1..100;
-        while let Err(error) = sqlite.0.execute_batch(SETTINGS) {
-            let busy =
-                matches!(&error, rusqlite::Error::SqliteFailure(cause, _) if cause.code == ErrorCode::DatabaseBusy);
-            if !busy || tries.next().is_none() {
-                return Err(failed(error));
+        while let Err(error) = sqlite.session().file().execute_batch(SETTINGS).map_err(failed) {
+            if !error.is_transient() || tries.next().is_none() {
+                return Err(error);
             }
             thread::sleep(Duration::from_millis(10));
         }
-        Tables::on(&mut sqlite).install()?;
+        sql::install(sqlite.session())?;
         Ok(sqlite)
     }
 
-    fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>, Error> {
-        // To SQLite `$2` is a name, numbered by where it first appears.
-        self.0.prepare_cached(&sql.replace('$', "?")).map_err(failed)
+    fn session(&self) -> SqliteSession {
+        SqliteSession { turns: Arc::clone(&self.0), file: None }
     }
 }
 
-impl Connection for Sqlite {
-    fn sql(&self) -> &'static Sql {
-        &SQL
+impl Backend for Sqlite {
+    fn connection(&self) -> Box<dyn Connection> {
+        Tables::on(self.session())
+    }
+}
+
+impl SqliteSession {
+    /// Waits for its turn, unless it has it.
+    fn file(&mut self) -> &rusqlite::Connection {
+        self.file.get_or_insert_with(|| {
+            let mut line = self.turns.line.lock();
+            let place = line.arrived;
+            line.arrived += 1;
+            self.turns.moved.wait_while(&mut line, |line| line.served < place);
+            line.file.take().expect("the session before has put it back")
+        })
     }
 
-    fn script(&mut self, sql: &str) -> Result<(), Error> {
-        self.0.execute_batch(sql).map_err(failed)
+    fn end_turn(&mut self) {
+        if let Some(file) = self.file.take() {
+            let mut line = self.turns.line.lock();
+            line.file = Some(file);
+            line.served += 1;
+            self.turns.moved.notify_all();
+        }
+    }
+}
+
+impl Session for SqliteSession {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
     }
 
-    fn roll_back(&mut self) {
-        // This fails if the error has already ended the transaction.
-        _ = self.script("ROLLBACK");
+    fn is_unicode(&self) -> bool {
+        true
     }
 
-    fn execute(&mut self, sql: &str, params: &[Param]) -> Result<usize, Error> {
-        self.prepare(sql)?.execute(bind(params)).map_err(failed)
-    }
-
-    fn query(&mut self, sql: &str, params: &[Param], read: Reader) -> Result<(), Error> {
-        self.query_each(sql, &[params], read)
-    }
-
-    fn query_each(&mut self, sql: &str, inputs: &[&[Param]], read: Reader) -> Result<(), Error> {
-        let mut statement = self.prepare(sql)?;
-        for input in inputs {
-            let mut rows = statement.query(bind(input)).map_err(failed)?;
-            while let Some(row) = rows.next().map_err(failed)? {
-                read(row)?;
-            }
+    fn run(&mut self, request: Request, read: Reader) -> Result<(), Error> {
+        let begin = request.begin.map(|purpose| if purpose == Purpose::Read { "BEGIN" } else { "BEGIN IMMEDIATE" });
+        let (begin, commit) = (begin.map(Statement::plain), request.commit.then(|| Statement::plain("COMMIT")));
+        let file = self.file();
+        for statement in begin.iter().chain(&request.statements).chain(&commit) {
+            run(file, statement, read).map_err(failed)?;
+        }
+        if request.commit {
+            self.end_turn();
         }
         Ok(())
     }
 
-    fn write_each(&mut self, sql: &str, inputs: &[&[Param]]) -> Result<Vec<bool>, Error> {
-        let mut statement = self.prepare(sql)?;
-        inputs.iter().map(|input| Ok(statement.execute(bind(input)).map_err(failed)? > 0)).collect()
+    fn roll_back(&mut self) {
+        if let Some(file) = &self.file {
+            // This fails if an error has already ended the transaction.
+            _ = file.execute_batch("ROLLBACK");
+        }
+        self.end_turn();
     }
 }
 
-/// `ToSql` itself differs between the versions of rusqlite, so only its own implementations are used.
-fn bind<'a>(params: &'a [Param]) -> impl rusqlite::Params + 'a {
-    params_from_iter(params.iter().map(|param| -> &dyn ToSql {
-        match param {
-            Param::Int(value) => value,
-            Param::Text(text) => text,
-            Param::Bytes(bytes) => bytes,
+impl Drop for SqliteSession {
+    fn drop(&mut self) {
+        self.roll_back();
+    }
+}
+
+fn run(file: &rusqlite::Connection, statement: &Statement, read: Reader) -> rusqlite::Result<()> {
+    // To SQLite `$2` is a name, numbered by where it first appears.
+    let mut prepared = file.prepare_cached(&statement.sql.replace('$', "?"))?;
+    let (width, used) = (statement.width(), prepared.parameter_count());
+    for place in 0..statement.inputs {
+        for (value, number) in statement.values[place * width..][..used].iter().zip(1_usize..) {
+            match value {
+                Value::Int(value) => prepared.raw_bind_parameter(number, value),
+                Value::Text(text) => prepared.raw_bind_parameter(number, text.as_deref()),
+                Value::Bytes(bytes) => prepared.raw_bind_parameter(number, bytes),
+            }?;
         }
-    }))
+        if statement.answer == Answer::Rows {
+            let mut rows = prepared.raw_query();
+            while let Some(row) = rows.next()? {
+                read(row);
+            }
+        } else if (prepared.raw_execute()? > 0) == (statement.answer == Answer::Changed) {
+            read(&Place(place));
+        }
+    }
+    Ok(())
 }
 
 impl Columns for rusqlite::Row<'_> {
-    fn int(&self, column: usize) -> Result<Option<i64>, Error> {
-        self.get(column).map_err(failed)
+    fn int(&self, column: usize) -> Option<i64> {
+        if let Ok(ValueRef::Integer(value)) = self.get_ref(column) { Some(value) } else { None }
     }
 
-    fn text(&self, column: usize) -> Result<&str, Error> {
-        self.get_ref(column).map_err(failed)?.as_str().map_err(Error::database)
-    }
-
-    fn bytes(&self, column: usize) -> Result<&[u8], Error> {
-        self.get_ref(column).map_err(failed)?.as_blob().map_err(Error::database)
+    fn bytes(&self, column: usize) -> Option<&[u8]> {
+        if let Ok(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) = self.get_ref(column) { Some(bytes) } else { None }
     }
 }
 
-/// Its source only repeats the message.
+/// An input's place, as a row. `RETURNING` would cost a temporary table for each.
+struct Place(usize);
+
+impl Columns for Place {
+    fn int(&self, _: usize) -> Option<i64> {
+        Some(self.0 as i64)
+    }
+
+    fn bytes(&self, _: usize) -> Option<&[u8]> {
+        None
+    }
+}
+
 fn failed(error: rusqlite::Error) -> Error {
-    Error::Database(error.to_string())
+    use ErrorCode::{DatabaseBusy, DatabaseLocked, DiskFull, OutOfMemory, SystemIoFailure};
+    let passing = [DatabaseBusy, DatabaseLocked, DiskFull, OutOfMemory, SystemIoFailure];
+    let passes = matches!(&error, rusqlite::Error::SqliteFailure(cause, _) if passing.contains(&cause.code));
+    Error::Database(Cause::new(error, if passes { Retry::Later } else { Retry::Never }))
 }

@@ -1,269 +1,215 @@
-//! PostgreSQL. A batch is one statement over arrays, so its round trips do not depend on its size.
+//! PostgreSQL. A request is one round trip, whatever its size.
+//!
+//! Nothing outlasts a transaction: no setting, prepared statement or lock. So a pooler may hand the session to another
+//! client after each, and no plan is kept that the tables have outgrown.
 
 mod conninfo;
+mod dialect;
+mod link;
+mod listen;
 mod server;
 mod tls;
+mod wire;
 
-use std::collections::HashMap;
-use std::future::poll_fn;
 use std::sync::Arc;
 
+use futures_util::future::{FutureExt, try_join_all};
+use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, Runtime};
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Row, Statement};
 
-use self::server::PATIENCE;
-use super::connection::{Columns, Connection, Param, Reader, Sql};
-use crate::jobs::Error;
+use self::link::{Link, failed};
+use self::server::{PATIENCE, Server, silence};
+use super::connection::{Backend, Connection};
+use super::sql::{self, Dialect, Purpose, Reader, Request, Session, Statement, Tables};
+use crate::jobs::error::{Cause, Error, Retry};
 
-/// Batch writes that can be refused return the place, from 1, of each input that was not.
-const SQL: Sql = Sql {
-    begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
-    installed: "SELECT count(*) FROM pg_class WHERE relname = 'tickwheel_format'
-                AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())",
-    lock_install: "SELECT pg_advisory_xact_lock(hashtext('tickwheel_format'))",
-    // Rows of jobs and nodes are rewritten all the time, which is cheap while the new one fits on the same page.
-    create_tables: r#"
-        CREATE TABLE tickwheel_format (version bigint NOT NULL PRIMARY KEY);
-        CREATE TABLE tickwheel_nodes (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, expires_at bigint NOT NULL)
-            WITH (fillfactor = 10);
-        CREATE TABLE tickwheel_jobs (
-            id text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL DEFAULT 0,
-            owner bigint, wake_at bigint, ended_at bigint, pace bigint NOT NULL DEFAULT 0,
-            handler text COLLATE "C" NOT NULL, state text NOT NULL, spec text NOT NULL, payload bytea NOT NULL
-        ) WITH (fillfactor = 40);
-        CREATE TABLE tickwheel_history (
-            job_id text COLLATE "C" NOT NULL, number bigint NOT NULL, recorded_at bigint NOT NULL, record text NOT NULL
-        );
-        ALTER TABLE tickwheel_history REPLICA IDENTITY FULL;"#,
-    now: "(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
-    skip_locked: "FOR UPDATE SKIP LOCKED",
-    row_address: "ctid",
-    read: "SELECT id, revision, owner, spec, payload, state FROM tickwheel_jobs WHERE id = ANY($1)",
-    lock: "SELECT id, revision, owner, spec, payload, state FROM tickwheel_jobs WHERE id = ANY($1)
-           ORDER BY id FOR UPDATE",
-    due: "SELECT j.* FROM unnest($1::text[], $2::int8[], $3::int8[], $4::int8[]) i(handler, pace, horizon, most), LATERAL (
-              SELECT wake_at, id FROM tickwheel_jobs
-              WHERE owner IS NULL AND handler = i.handler AND pace = i.pace AND wake_at <= i.horizon
-              ORDER BY wake_at LIMIT i.most FOR UPDATE SKIP LOCKED
-          ) j",
-    claim: "UPDATE tickwheel_jobs j SET owner = i.owner, wake_at = NULL, revision = revision + 1
-            FROM unnest($1::text[], $2::int8[]) i(id, owner) WHERE j.id = i.id
-            RETURNING j.id, revision, j.owner, spec, payload, state",
-    // `IS TRUE` makes it a hashed look-up. As a join it would be a nested loop.
-    insert: "WITH new AS (
-                 INSERT INTO tickwheel_jobs (id, handler, spec, payload, state, wake_at)
-                 SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::int8[])
-                 ON CONFLICT DO NOTHING RETURNING id
-             )
-             SELECT place FROM unnest($1::text[]) WITH ORDINALITY i(id, place)
-             WHERE (id IN (SELECT id FROM new)) IS TRUE",
-    redefine: "UPDATE tickwheel_jobs j SET handler = i.handler, spec = i.spec, payload = i.payload
-               FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[]) i(id, handler, spec, payload)
-               WHERE j.id = i.id",
-    update: "UPDATE tickwheel_jobs j
-             SET revision = i.revision + 1, state = i.state, pace = i.pace,
-                 owner = i.owner, wake_at = i.wake_at, ended_at = i.ended_at
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::int8[], $5::int8[], $6::int8[], $7::int8[])
-                 WITH ORDINALITY i(id, revision, state, pace, owner, wake_at, ended_at, place)
-             WHERE j.id = i.id AND j.revision = i.revision RETURNING place",
-    record: "INSERT INTO tickwheel_history SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[], $4::text[])",
-    trim: "DELETE FROM tickwheel_history h USING unnest($1::text[], $2::int8[]) i(job_id, number)
-           WHERE h.job_id = i.job_id AND h.number <= i.number",
-};
+/// The settings keep every statement on its index, although the tables grow faster than their statistics.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashagg = off; SET LOCAL jit = off;
+    SET LOCAL max_parallel_workers_per_gather = 0;";
 
-/// The timeouts free the locks of a node that freezes in a transaction, well within its lease. The rest keep every
-/// statement on its index and in the order of its input, although the tables grow faster than their statistics.
-const SETTINGS: &str = "
-    SET statement_timeout = '8s';
-    SET idle_in_transaction_session_timeout = '5s';
-    SET tcp_user_timeout = '5s';
-    SET plan_cache_mode = force_generic_plan;
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET enable_hashjoin = off;
-    SET enable_mergejoin = off;
-    SET jit = off;";
+/// These free the locks of a node that freezes in a transaction, well within its lease.
+const TIMEOUTS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL tcp_user_timeout = '5s';";
 
-/// A connection that is made again whenever it is needed and has gone.
+const NO_TIMEOUTS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '1min';";
+
+/// The first schema on the search path that has our tables, or else the first of all.
+const LOCATE: &str = "
+    SELECT nspname::text, current_setting('server_encoding') FROM pg_namespace WHERE nspname = ANY (current_schemas(false))
+    ORDER BY NOT EXISTS (SELECT FROM pg_class WHERE relname = 'tickwheel_format' AND relnamespace = pg_namespace.oid),
+        array_position(current_schemas(false), nspname)
+    LIMIT 1";
+
+type Wakers = Mutex<Vec<Box<dyn Fn() + Send + Sync>>>;
+
 pub(super) struct Postgres {
-    server: Arc<Server>,
-    session: Option<Session>,
+    database: Database,
+    listeners: Arc<Wakers>,
+    /// The task that calls them.
+    listening: Mutex<Option<tokio::task::JoinHandle<()>>>,
 }
 
-struct Server {
-    hosts: server::Server,
-    /// Drives the sockets on a thread of its own, so that callers only wait, which they may do in any runtime or none.
-    io: Handle,
+/// What each session knows.
+#[derive(Clone)]
+struct Database {
+    server: Arc<Server>,
+    reactor: Arc<Reactor>,
+    /// Where the tables are, once that is known.
+    schema: Option<String>,
+    is_unicode: bool,
+}
+
+/// Watches the sockets and keeps time on a thread of its own, so that a session can wait in any runtime or none.
+struct Reactor {
+    handle: Handle,
     runtime: Option<Runtime>,
 }
 
-struct Session {
-    client: Client,
-    statements: HashMap<String, Statement>,
-    socket: tokio::task::AbortHandle,
+struct PostgresSession {
+    database: Database,
+    /// Made when it is needed, and dropped after any error, which also ends the transaction.
+    link: Option<Link>,
+    /// Of the transaction, if there is one.
+    purpose: Option<Purpose>,
 }
 
 impl Postgres {
-    pub(super) fn several<const N: usize>(url: &str) -> Result<[Postgres; N], Error> {
-        let hosts = server::Server::new(url);
-        let hosts =
-            hosts.map_err(|reason| Error::Invalid(format!("the PostgreSQL connection string is wrong: {reason}")))?;
-        let mut builder = runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).thread_name("tickwheel-postgres").enable_all().build();
-        let runtime = runtime.map_err(Error::database)?;
-        let server = Arc::new(Server { hosts, io: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok([(); N].map(|()| Postgres { server: Arc::clone(&server), session: None }))
-    }
+    pub(super) fn open(text: &str) -> Result<Postgres, Error> {
+        let server = Server::new(text);
+        let server =
+            server.map_err(|reason| Error::Invalid(format!("the PostgreSQL connection string is wrong: {reason}")))?;
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("tickwheel-postgres")
+            .enable_all()
+            .build();
+        let runtime = runtime.map_err(|cause| Error::Thread(Cause::new(cause, Retry::Later)))?;
+        let reactor = Arc::new(Reactor { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        let mut session = Database { server: Arc::new(server), reactor, schema: None, is_unicode: false }.session();
 
-    /// Any error ends the session, and with it the transaction.
-    fn with<T>(
-        &mut self,
-        work: impl AsyncFnOnce(&mut Session) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T, Error> {
-        let _context = self.server.io.enter();
-        let mut session = match self.session.take() {
-            Some(session) => session,
-            None => pollster::block_on(tokio::task::unconstrained(self.server.connect()))?,
-        };
-        let request = tokio::time::timeout(PATIENCE, async { work(&mut session).await.map(|value| (session, value)) });
-        // Inside a task, tokio would otherwise make the timeout wait for a yield that never comes.
-        let answer = pollster::block_on(tokio::task::unconstrained(request));
-        let answer = answer.map_err(|_| Error::Database(format!("the server did not answer within {PATIENCE:?}")))?;
-        let (session, value) = answer.map_err(Error::database)?;
-        self.session = Some(session);
-        Ok(value)
-    }
-
-    fn rows(&mut self, sql: &str, params: Vec<Box<dyn ToSql + Sync + '_>>) -> Result<Vec<Row>, Error> {
-        self.with(async |session| {
-            let statement = session.prepare(sql).await?;
-            session.client.query(&statement, &params.iter().map(Box::as_ref).collect::<Vec<_>>()).await
-        })
+        let mut found = None;
+        let locate = Request { begin: Some(Purpose::Read), statements: vec![Statement::plain(LOCATE)], commit: true };
+        session.run(locate, &mut |row| found = Some((row.string(0), row.string(1))))?;
+        let nowhere =
+            || Error::Database(Cause::text("no schema on the search path exists and may be used", Retry::Never));
+        let (schema, encoding) = found.ok_or_else(nowhere)?;
+        (session.database.schema, session.database.is_unicode) = (Some(schema), encoding == "UTF8");
+        let database = session.database.clone();
+        sql::install(session)?;
+        Ok(Postgres { database, listeners: Arc::default(), listening: Mutex::default() })
     }
 }
 
-impl Server {
-    async fn connect(&self) -> Result<Session, Error> {
-        let (client, mut socket) = self.hosts.connect(None).await.map_err(Error::database)?;
-        let socket =
-            self.io.spawn(async move { while let Some(Ok(_)) = poll_fn(|cx| socket.poll_message(cx)).await {} });
-        let session = Session { client, statements: HashMap::new(), socket: socket.abort_handle() };
-        let set = tokio::time::timeout(PATIENCE, session.client.batch_execute(SETTINGS)).await;
-        set.map_err(|_| Error::database(server::silence(PATIENCE)))?.map_err(Error::database)?;
-        Ok(session)
+impl Backend for Postgres {
+    fn connection(&self) -> Box<dyn Connection> {
+        Tables::on(self.database.clone().session())
+    }
+
+    fn listen(&self, wake: Box<dyn Fn() + Send + Sync>) {
+        self.listeners.lock().push(wake);
+        self.listening.lock().get_or_insert_with(|| {
+            let (Database { server, reactor, schema, .. }, listeners) =
+                (self.database.clone(), Arc::clone(&self.listeners));
+            let wake_all = move || listeners.lock().iter().for_each(|wake| wake());
+            reactor.handle.spawn(listen::listen(server, schema.unwrap_or_default(), wake_all))
+        });
     }
 }
 
-impl Session {
-    async fn prepare(&mut self, sql: &str) -> Result<Statement, tokio_postgres::Error> {
-        if !self.statements.contains_key(sql) {
-            self.statements.insert(sql.to_owned(), self.client.prepare(sql).await?);
-        }
-        Ok(self.statements[sql].clone())
-    }
-}
-
-impl Connection for Postgres {
-    fn sql(&self) -> &'static Sql {
-        &SQL
-    }
-
-    fn refresh(&mut self) {
-        self.session.take_if(|session| session.client.is_closed());
-    }
-
-    fn script(&mut self, sql: &str) -> Result<(), Error> {
-        self.with(async |session| session.client.batch_execute(sql).await)
-    }
-
-    fn roll_back(&mut self) {
-        if self.session.is_some() {
-            _ = self.script("ROLLBACK");
-        }
-    }
-
-    fn execute(&mut self, sql: &str, params: &[Param]) -> Result<usize, Error> {
-        self.with(async |session| {
-            let statement = session.prepare(sql).await?;
-            Ok(session.client.execute_raw(&statement, scalars(params).iter().map(Box::as_ref)).await? as usize)
-        })
-    }
-
-    fn query(&mut self, sql: &str, params: &[Param], read: Reader) -> Result<(), Error> {
-        self.rows(sql, scalars(params))?.iter().try_for_each(|row| read(row))
-    }
-
-    fn query_each(&mut self, sql: &str, inputs: &[&[Param]], read: Reader) -> Result<(), Error> {
-        self.rows(sql, arrays(inputs))?.iter().try_for_each(|row| read(row))
-    }
-
-    fn write_each(&mut self, sql: &str, inputs: &[&[Param]]) -> Result<Vec<bool>, Error> {
-        let mut changed = vec![false; inputs.len()];
-        for row in self.rows(sql, arrays(inputs))? {
-            changed[row.try_get::<_, i64>(0).map_err(Error::database)? as usize - 1] = true;
-        }
-        Ok(changed)
-    }
-}
-
-fn scalars<'a>(params: &[Param<'a>]) -> Vec<Box<dyn ToSql + Sync + 'a>> {
-    let boxed = |param: &Param<'a>| -> Box<dyn ToSql + Sync + 'a> {
-        match *param {
-            Param::Int(value) => Box::new(value),
-            Param::Text(text) => Box::new(text),
-            Param::Bytes(bytes) => Box::new(bytes),
-        }
-    };
-    params.iter().map(boxed).collect()
-}
-
-/// Turns rows of parameters into an array for each column.
-fn arrays<'a>(inputs: &[&[Param<'a>]]) -> Vec<Box<dyn ToSql + Sync + 'a>> {
-    let array = |column: usize| -> Box<dyn ToSql + Sync + 'a> {
-        let (mut ints, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
-        for input in inputs {
-            match input[column] {
-                Param::Int(value) => ints.push(value),
-                Param::Text(text) => texts.push(text),
-                Param::Bytes(bytes) => blobs.push(bytes),
-            }
-        }
-        match inputs[0][column] {
-            Param::Int(_) => Box::new(ints),
-            Param::Text(_) => Box::new(texts),
-            Param::Bytes(_) => Box::new(blobs),
-        }
-    };
-    (0..inputs[0].len()).map(array).collect()
-}
-
-impl Columns for Row {
-    fn int(&self, column: usize) -> Result<Option<i64>, Error> {
-        self.try_get(column).map_err(Error::database)
-    }
-
-    fn text(&self, column: usize) -> Result<&str, Error> {
-        self.try_get(column).map_err(Error::database)
-    }
-
-    fn bytes(&self, column: usize) -> Result<&[u8], Error> {
-        self.try_get(column).map_err(Error::database)
-    }
-}
-
-/// Left alone, the socket would wait for the answer that timed out.
-impl Drop for Session {
+impl Drop for Postgres {
     fn drop(&mut self) {
-        self.socket.abort();
+        self.listening.lock().iter().for_each(tokio::task::JoinHandle::abort);
+    }
+}
+
+impl Database {
+    fn session(self) -> PostgresSession {
+        PostgresSession { database: self, link: None, purpose: None }
+    }
+
+    fn begin(&self, purpose: Purpose) -> String {
+        let timeouts = if purpose == Purpose::Install { NO_TIMEOUTS } else { TIMEOUTS };
+        let path =
+            self.schema.as_ref().map(|schema| format!(r#"SET LOCAL search_path = "{}""#, schema.replace('"', r#""""#)));
+        format!("{BEGIN} {timeouts} {}", path.unwrap_or_default())
+    }
+}
+
+impl Reactor {
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let _context = self.handle.enter();
+        // Inside a task, tokio would otherwise make the future wait for a yield that never comes.
+        pollster::block_on(tokio::task::unconstrained(future))
     }
 }
 
 /// Plainly dropping a runtime panics inside a task.
-impl Drop for Server {
+impl Drop for Reactor {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
+        }
+    }
+}
+
+impl Session for PostgresSession {
+    fn dialect(&self) -> &'static Dialect {
+        &dialect::DIALECT
+    }
+
+    fn is_unicode(&self) -> bool {
+        self.database.is_unicode
+    }
+
+    fn run(&mut self, request: Request, read: Reader) -> Result<(), Error> {
+        let purpose = request.begin.or(self.purpose);
+        let begin = request.begin.map(|purpose| self.database.begin(purpose));
+        let (link, answers) = self.database.reactor.block_on(async {
+            let mut link = match self.link.take().map(|mut link| (begin.is_some() && link.is_closed(), link)) {
+                Some((false, link)) => link,
+                _ => self.database.server.connect(None).await.map_err(failed)?,
+            };
+            // The futures are first polled in order, which sends them in order. None waits for the one before.
+            let exchange = link.drive(
+                |client| {
+                    let script =
+                        |sql| client.batch_execute(sql).map(|result| result.map(|()| Vec::new())).left_future();
+                    let queries =
+                        request.statements.iter().map(|statement| wire::query(client, statement).right_future());
+                    let commit = request.commit.then_some("COMMIT");
+                    try_join_all(begin.as_deref().map(script).into_iter().chain(queries).chain(commit.map(script)))
+                },
+                drop,
+            );
+            let answers = match purpose {
+                Some(Purpose::Install) => exchange.await?,
+                _ => tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| failed(silence(PATIENCE)))??,
+            };
+            Ok::<_, Error>((link, answers))
+        })?;
+        (self.link, self.purpose) = (Some(link), purpose.filter(|_| !request.commit));
+        answers.iter().flatten().for_each(|row| read(row));
+        Ok(())
+    }
+
+    fn roll_back(&mut self) {
+        if let (Some(_), Some(link)) = (self.purpose.take(), &mut self.link) {
+            let roll_back = link.drive(|client| client.batch_execute("ROLLBACK"), drop);
+            if !matches!(
+                self.database.reactor.block_on(async { tokio::time::timeout(PATIENCE, roll_back).await }),
+                Ok(Ok(()))
+            ) {
+                self.link = None;
+            }
+        }
+    }
+}
+
+impl Drop for PostgresSession {
+    fn drop(&mut self) {
+        if let Some(link) = self.link.take() {
+            link.close();
         }
     }
 }

@@ -6,38 +6,24 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::path::Path;
-use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{error, fmt, io};
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use parking_lot::Mutex;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls};
+use tokio_postgres::{Config, NoTls};
 
 use super::conninfo::{Conninfo, Reason};
+use super::link::Link;
 use super::tls::Tls;
 use crate::jobs::error::describe;
-use crate::sync::Mutex;
 
 /// How long to wait for a server that says nothing.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 type Cause = Box<dyn error::Error + Send + Sync>;
-
-/// The half of a connection that moves its bytes, for as long as it is polled.
-pub(super) trait Socket: Send {
-    fn poll_message(&mut self, cx: &mut Context) -> Poll<Option<Result<AsyncMessage, tokio_postgres::Error>>>;
-}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send, T: AsyncRead + AsyncWrite + Unpin + Send> Socket for Connection<S, T> {
-    fn poll_message(&mut self, cx: &mut Context) -> Poll<Option<Result<AsyncMessage, tokio_postgres::Error>>> {
-        Connection::poll_message(self, cx)
-    }
-}
-
-type Connected = (Client, Box<dyn Socket>);
 
 pub(super) struct Server {
     info: Conninfo,
@@ -78,7 +64,7 @@ impl Server {
     }
 
     /// Connects to the first host that will have us. The `options` for the server go after the user's.
-    pub(super) async fn connect(&self, options: Option<&str>) -> Result<Connected, Unreachable> {
+    pub(super) async fn connect(&self, options: Option<&str>) -> Result<Link, Unreachable> {
         let mut failures = Unreachable(Vec::new());
         let loaded = self.tls.lock().clone();
         let tls = match loaded.map_or_else(|| Tls::load(&self.info), Ok) {
@@ -93,9 +79,9 @@ impl Server {
             let mut fail = |cause| failures.add(host, cause);
             for address in host.resolve(self.timeout).await.map_err(&mut fail).unwrap_or_default() {
                 match timeout(self.timeout, handshake(config.clone(), address, &tls, &mut fail)).await {
-                    Ok(Some(connected)) => {
+                    Ok(Some(link)) => {
                         *self.tls.lock() = Some(tls);
-                        return Ok(connected);
+                        return Ok(link);
                     }
                     Ok(None) => {}
                     Err(_) => fail(silence(self.timeout).into()),
@@ -137,10 +123,7 @@ async fn handshake(
     address: Option<IpAddr>,
     tls: &Tls,
     fail: &mut impl FnMut(Cause),
-) -> Option<Connected> {
-    fn boxed((client, socket): (Client, impl Socket + 'static)) -> Connected {
-        (client, Box::new(socket))
-    }
+) -> Option<Link> {
     // libpq never encrypts a Unix socket.
     let modes = if address.is_some() { tls.modes } else { &[SslMode::Disable] };
     if let Some(address) = address {
@@ -149,11 +132,11 @@ async fn handshake(
     for &mode in modes {
         config.ssl_mode(mode);
         let result = match &tls.connector {
-            Some(connector) => config.connect(connector.clone()).await.map(boxed),
-            None => config.connect(NoTls).await.map(boxed),
+            Some(connector) => config.connect(connector.clone()).await.map(Link::new),
+            None => config.connect(NoTls).await.map(Link::new),
         };
         match result {
-            Ok(connected) => return Some(connected),
+            Ok(link) => return Some(link),
             Err(error) => {
                 let is_down = error::Error::source(&error).is_some_and(|cause| cause.is::<io::Error>());
                 fail(error.into());

@@ -1,0 +1,112 @@
+//! PostgreSQL's SQL. A statement runs once for all its inputs, which `{inputs}` stands for as a table.
+//!
+//! Each input finds its rows in a subquery that `OFFSET 0` keeps the planner from merging with the rest, and rows are
+//! changed by their address, `ctid`. That leaves one plan, which goes through the inputs in order, whatever the
+//! statistics say.
+
+use crate::jobs::store::sql::{Dialect, Folding};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    select,
+    insert,
+    insert_new: |into, values, key| {
+        // The first condition is checked once, and usually spares the second.
+        format!(
+            "WITH new AS ({} ON CONFLICT DO NOTHING RETURNING {key})
+             SELECT place FROM {{inputs}}
+             WHERE (SELECT count(*) FROM new) < {{count}} AND (($1, $2) IN (SELECT id, shard::int8 FROM new)) IS NOT TRUE",
+            insert(into, values)
+        )
+    },
+    update: |table, set, key, check| format!("UPDATE {table} SET {set} FROM {} AND {check} RETURNING place", find(table, key)),
+    among: |table, search| format!("ctid = ANY (ARRAY ({}))", select(&format!("SELECT ctid FROM {table} WHERE {search}"))),
+    now: "((extract(epoch FROM clock_timestamp()) * 1000000)::int8 * 1000)",
+    has_server: true,
+    locking: "FOR UPDATE",
+    skipping: "FOR UPDATE SKIP LOCKED",
+    take_turn: Some("SELECT pg_advisory_xact_lock(hashtext('tickwheel ' || current_schema()), hashtext($1))"),
+    notify: Some("SELECT pg_notify('tickwheel', current_schema())"),
+    is_installed: "SELECT 1 FROM pg_class WHERE relname = 'tickwheel_format'
+                   AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())",
+    lock_nodes: Some("LOCK TABLE tickwheel_nodes"),
+    format_table: "CREATE TABLE tickwheel_format (version bigint NOT NULL PRIMARY KEY)",
+    // A lease or a value is rewritten all the time, which is cheap while the new row fits on the same page.
+    tables: r#"
+        CREATE TABLE tickwheel_nodes (id bigint PRIMARY KEY, expires_at bigint NOT NULL, about text NOT NULL)
+            WITH (fillfactor = 10);
+        CREATE TABLE tickwheel_values (name text COLLATE "C" PRIMARY KEY, value text NOT NULL) WITH (fillfactor = 10);
+        CREATE TABLE tickwheel_commands (
+            number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, command text NOT NULL,
+            job_id text COLLATE "C" GENERATED ALWAYS AS (substr(command, strpos(command, chr(10)) + 1, 255)) STORED
+        );
+        CREATE TABLE tickwheel_refused_commands (
+            number bigint PRIMARY KEY, command text, refused_at bigint NOT NULL, reason text NOT NULL
+        );
+        CREATE TABLE tickwheel_jobs (
+            id text COLLATE "C" NOT NULL, shard integer NOT NULL, revision bigint NOT NULL, owner bigint, claimed_at bigint,
+            lane bigint NOT NULL, wakes_at bigint, counted_at bigint, ended_at bigint,
+            handler text COLLATE "C" NOT NULL, job_group text COLLATE "C", state text NOT NULL, spec text NOT NULL,
+            payload bytea NOT NULL,
+            CONSTRAINT tickwheel_jobs_key PRIMARY KEY (id, shard)
+        );
+        CREATE TABLE tickwheel_history (
+            job_id text COLLATE "C" NOT NULL, shard integer NOT NULL, number bigint NOT NULL, outcome text COLLATE "C" NOT NULL,
+            ended_at bigint NOT NULL, scheduled_at bigint NOT NULL, started_at bigint, through bigint, far_times text,
+            count bigint, attempt bigint NOT NULL, manual smallint NOT NULL, node text, message text,
+            revision bigint, state text, handler text COLLATE "C", spec text, payload bytea
+        );
+        ALTER TABLE tickwheel_history REPLICA IDENTITY FULL;
+        CREATE INDEX tickwheel_history_key ON tickwheel_history (job_id, shard, number) WHERE spec IS NULL;
+        CREATE INDEX tickwheel_history_folded ON tickwheel_history (job_id, shard) WHERE spec IS NOT NULL;
+        CREATE VIEW tickwheel_all_jobs AS SELECT * FROM tickwheel_jobs UNION ALL
+            SELECT job_id, shard, revision, NULL::int8, NULL::int8, 0::int8, NULL::int8, NULL::int8, ended_at,
+                handler, NULL::text COLLATE "C", state, spec, payload
+            FROM tickwheel_history WHERE spec IS NOT NULL"#,
+    folding: Some(Folding {
+        fold: |key, check, columns, values, revision_and_state| {
+            let columns = format!("{columns}, revision, state, handler, spec, payload");
+            format!(
+                "WITH gone (place, {columns}) AS (
+                     DELETE FROM tickwheel_jobs USING {} AND {check}
+                     RETURNING place, {values}, {revision_and_state}, handler, spec, payload
+                 ), folded AS (INSERT INTO tickwheel_history ({columns}) SELECT {columns} FROM gone)
+                 SELECT place FROM gone",
+                find("tickwheel_jobs", key)
+            )
+        },
+        // A job is never committed in both tables, so a row that is found in both is the new one.
+        take_back: "
+            DELETE FROM tickwheel_jobs USING {inputs}, LATERAL (
+                SELECT (SELECT ctid FROM tickwheel_jobs WHERE id = $1 AND shard = $2) AS address
+                FROM tickwheel_history WHERE job_id = $1 AND shard = $2 AND spec IS NOT NULL OFFSET 0
+            ) found WHERE tickwheel_jobs.ctid = address RETURNING place",
+        // The key in tickwheel_jobs comes first, so that two who unfold a job wait for each other only there.
+        unfold: "
+            WITH back AS (
+                INSERT INTO tickwheel_jobs (id, shard, revision, lane, ended_at, handler, state, spec, payload)
+                SELECT folded.* FROM {inputs}, LATERAL (
+                    SELECT job_id, shard, revision, 0, ended_at, handler, state, spec, payload
+                    FROM tickwheel_history WHERE job_id = $1 AND spec IS NOT NULL ORDER BY shard OFFSET 0
+                ) folded ON CONFLICT DO NOTHING RETURNING id, shard
+            )
+            UPDATE tickwheel_history SET revision = NULL, state = NULL, handler = NULL, spec = NULL, payload = NULL
+            WHERE ctid = ANY (ARRAY (SELECT (
+                SELECT ctid FROM tickwheel_history WHERE job_id = back.id AND shard = back.shard AND spec IS NOT NULL LIMIT 1
+            ) FROM back))",
+    }),
+};
+
+fn select(query: &str) -> String {
+    format!("SELECT found.* FROM {{inputs}}, LATERAL (SELECT * FROM ({query}) found OFFSET 0) found")
+}
+
+fn insert(into: &str, values: &str) -> String {
+    format!("INSERT INTO {into} SELECT {values} FROM {{inputs}}")
+}
+
+/// Joins each input to its row in the `table` that a statement changes.
+fn find(table: &str, key: &str) -> String {
+    format!(
+        "{{inputs}}, LATERAL (SELECT ctid AS address FROM {table} WHERE {key} OFFSET 0) found WHERE {table}.ctid = address"
+    )
+}

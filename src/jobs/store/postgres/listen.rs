@@ -1,0 +1,56 @@
+//! Hearing of other nodes' changes without waiting for the poll.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tokio_postgres::Notification;
+
+use super::link::failed;
+use super::server::{PATIENCE, Server, silence};
+use crate::jobs::error::Error;
+
+/// How often an idle connection is tested, and the longest wait before a new one is tried.
+const CHECK_EVERY: Duration = Duration::from_secs(30);
+
+/// Calls `wake` for each notification about the `schema`, for as long as the runtime lasts.
+pub(super) async fn listen(server: Arc<Server>, schema: String, wake: impl Fn() + Sync) {
+    let mut pause = Duration::ZERO;
+    while let Err(error) = listen_once(&server, &schema, &wake, &mut pause).await {
+        tracing::debug!(%error, "cannot listen for new jobs; polling still finds them");
+        pause = (pause * 2).clamp(Duration::from_millis(250), CHECK_EVERY);
+        sleep(pause).await;
+    }
+    tracing::info!("PostgreSQL is behind a pooler, so other nodes' new jobs are found by polling");
+}
+
+/// Returns `Ok` if it finds a pooler, where `LISTEN` would stay with a session that other clients go on to use.
+///
+/// A pooler gives itself away by refusing or dropping an option of the connection, since it has to share sessions.
+async fn listen_once(server: &Server, schema: &str, wake: &impl Fn(), pause: &mut Duration) -> Result<(), Error> {
+    let mut link = match server.connect(Some("-c tickwheel.listener=on")).await.map_err(failed) {
+        Err(error) if error.to_string().contains("unsupported startup parameter") => return Ok(()),
+        link => link?,
+    };
+    let ask = link.drive(
+        |client| client.query_typed("SELECT 1 WHERE current_setting('tickwheel.listener', true) = 'on'", &[]),
+        drop,
+    );
+    if timeout(PATIENCE, ask).await.map_err(|_| failed(silence(PATIENCE)))??.is_empty() {
+        return Ok(());
+    }
+    let notified = |notification: Notification| {
+        if notification.payload() == schema {
+            wake();
+        }
+    };
+    loop {
+        // Listening again changes nothing, and shows that the server is still there.
+        let listen = link.drive(|client| client.batch_execute("LISTEN tickwheel"), notified);
+        timeout(PATIENCE, listen).await.map_err(|_| failed(silence(PATIENCE)))??;
+        *pause = Duration::ZERO;
+        timeout(CHECK_EVERY, link.drive(|_| std::future::pending::<Result<(), _>>(), notified))
+            .await
+            .unwrap_or(Ok(()))?;
+    }
+}

@@ -1,0 +1,426 @@
+//! Each operation of a [`Connection`].
+//!
+//! Every search names the columns of exactly one index. A queue's size changes far faster than its statistics, so a
+//! planner that had a choice would sooner or later choose badly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::columns::{
+    OUTCOMES, RECORD, ROW, definition_values, free_text, insert_records, int, key_values, parameters, progress_values,
+    read_record, read_row, record_values, row_values, text, time,
+};
+use super::session::{Answer, Columns, Dialect, Purpose, Session, Statement, Value};
+use super::transaction::Transactor;
+use crate::jobs::error::Error;
+use crate::jobs::record::{Cursor, Record, RecordQuery};
+use crate::jobs::store::connection::{Connection, Head, Peek, Queue, Swap};
+use crate::jobs::store::row::{Key, Lane, NodeId, Row, Write, next_revision};
+
+/// A job's history is cut back to its bound once in this many records.
+const TRIM_EVERY: i64 = 64;
+
+const KEY: &str = "id = $1 AND shard = $2";
+
+/// Whether a row of `tickwheel_jobs` has no pending command. As `NOT EXISTS` it could become a scan of all commands.
+const NO_COMMAND: &str = "(SELECT 1 FROM tickwheel_commands WHERE job_id = tickwheel_jobs.id LIMIT 1) IS NULL";
+
+pub(in crate::jobs::store) struct Tables {
+    db: Transactor,
+    dialect: &'static Dialect,
+    /// Whether the transaction is to call the listeners.
+    announces: bool,
+}
+
+impl Tables {
+    pub fn on(session: impl Session + 'static) -> Box<dyn Connection> {
+        Box::new(Tables { dialect: session.dialect(), db: Transactor::new(Box::new(session)), announces: false })
+    }
+
+    fn select<'a, const N: usize>(
+        &self,
+        query: &str,
+        inputs: impl IntoIterator<Item = [Value<'a>; N]>,
+    ) -> Statement<'a> {
+        Statement::each((self.dialect.select)(query), inputs)
+    }
+
+    fn delete(&self, table: &str, search: &str) -> String {
+        format!("DELETE FROM {table} WHERE {}", (self.dialect.among)(table, search))
+    }
+
+    fn take_turn(&self, name: String) -> Option<Statement<'static>> {
+        self.dialect.take_turn.map(|sql| Statement::once(sql, [Value::Text(Some(name.into()))]))
+    }
+
+    /// The conditions under which a job's records are found by index. The first is for those that can be trimmed.
+    fn record_sets(&self) -> &'static [&'static str] {
+        if self.dialect.folding.is_some() { &["spec IS NULL", "spec IS NOT NULL"] } else { &["TRUE"] }
+    }
+
+    /// Changes the rows, and says for which of the `writes` it could.
+    fn write_rows(&mut self, writes: &[Write], folds: &[bool]) -> Result<Vec<bool>, Error> {
+        let check = format!(
+            "revision = $3 AND coalesce(owner = $4, owner IS NULL AND $4 IS NULL) AND ($5 = 0 OR {NO_COMMAND})"
+        );
+        let condition = |write| {
+            let &Write { ref key, revision, held_by, starts, .. } = write;
+            let rest = [int(revision), Value::Int(held_by), int(starts), int(next_revision(revision))];
+            key_values(key).into_iter().chain(rest)
+        };
+        let (folded, updated): (Vec<usize>, Vec<usize>) = (0..writes.len()).partition(|&place| folds[place]);
+        let mut made = vec![false; writes.len()];
+        if !folded.is_empty() && !updated.is_empty() {
+            // Two statements would take their locks out of order, and could deadlock with a call.
+            let lock = format!("SELECT 1 FROM tickwheel_jobs WHERE {KEY} {}", self.dialect.locking);
+            self.db.execute([self.select(&lock, writes.iter().map(|write| key_values(&write.key)))])?;
+        }
+
+        let mut set = "revision = $6, claimed_at = NULL, owner = $7, state = $8, lane = $9, wakes_at = $10, \
+                       counted_at = $11, ended_at = $12"
+            .to_owned();
+        if writes.iter().any(|write| write.definition.is_some()) {
+            set += ", handler = coalesce($13, handler), job_group = CASE WHEN $13 IS NULL THEN job_group ELSE $14 END, \
+                    spec = coalesce($15, spec), payload = coalesce($16, payload)";
+        }
+        let inputs = updated.iter().map(|&place| &writes[place]).map(|write| {
+            condition(write).chain(progress_values(&write.progress)).chain(definition_values(write.definition.as_ref()))
+        });
+        let update = Statement::each((self.dialect.update)("tickwheel_jobs", &set, KEY, &check), inputs);
+        self.db.change([update.answering(Answer::Changed)], |row| made[updated[place(row)]] = true)?;
+
+        if let Some(folding) = &self.dialect.folding {
+            let unicode = self.db.is_unicode();
+            let inputs = folded.iter().map(|&place| &writes[place]).map(|write| {
+                let (number, record) = &write.records[0];
+                // The record starts with the key, which the input has already.
+                let record = record_values(&write.key, *number, record, unicode).into_iter().skip(2);
+                condition(write).chain([text(&write.progress.state)]).chain(record)
+            });
+            let values = format!("$1, $2, {}", parameters(RECORD, 6).splitn(3, ", ").last().unwrap_or_default());
+            let fold = Statement::each((folding.fold)(KEY, &check, RECORD, &values, "$6, $7"), inputs);
+            self.db.change([fold.answering(Answer::Changed)], |row| made[folded[place(row)]] = true)?;
+        }
+        Ok(made)
+    }
+}
+
+fn place(answer: &dyn Columns) -> usize {
+    answer.number(0) as usize
+}
+
+/// Starts a query with the table `found`, whose column `value` has each value of an indexed column of `tickwheel_jobs`,
+/// and then a null. It steps from each to the next, whatever the number of rows between.
+fn distinct(column: &str, indexed: &str) -> String {
+    let first = |after: &str| {
+        format!("(SELECT {column} FROM tickwheel_jobs WHERE {indexed} {after} ORDER BY {column} LIMIT 1)")
+    };
+    let (first, next) = (first(""), first(&format!("AND {column} > value")));
+    format!(
+        "WITH RECURSIVE found (value) AS (SELECT {first} UNION ALL SELECT {next} FROM found WHERE value IS NOT NULL)"
+    )
+}
+
+fn lease_values(node: NodeId, about: &str, lease: Duration) -> [Value<'_>; 3] {
+    [int(node), text(about), int(lease.as_nanos())]
+}
+
+impl Connection for Tables {
+    fn begin(&mut self) -> Result<(), Error> {
+        self.announces = false;
+        self.db.begin(Purpose::Write);
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), Error> {
+        self.db.commit(self.dialect.notify.filter(|_| self.announces).map(Statement::plain))
+    }
+
+    fn roll_back(&mut self) {
+        self.db.roll_back();
+    }
+
+    fn peek(&mut self) -> Result<Peek, Error> {
+        let now = if self.dialect.has_server { self.dialect.now } else { "NULL" };
+        let sql = format!("SELECT {now}, (SELECT number FROM tickwheel_commands ORDER BY number DESC LIMIT 1)");
+        let peeks =
+            self.db.query([Statement::plain(sql)], |row| Peek { now: row.time(0), last_command: row.int(1) })?;
+        Ok(peeks[0])
+    }
+
+    fn insert(&mut self, rows: &[Row]) -> Result<Vec<bool>, Error> {
+        let sql = (self.dialect.insert_new)(&format!("tickwheel_jobs ({ROW})"), &parameters(ROW, 1), "id, shard");
+        let insert = Statement::each(sql, rows.iter().map(row_values)).answering(Answer::Unchanged);
+        // Afterwards, because the insert may have waited for the very transaction that folded the job.
+        let keys = rows.iter().map(|row| key_values(&row.key));
+        let take_back = self.dialect.folding.as_ref().map(|folding| Statement::each(folding.take_back, keys));
+        let mut added = vec![true; rows.len()];
+        self.db.change([insert].into_iter().chain(take_back), |row| added[place(row)] = false)?;
+        Ok(added)
+    }
+
+    fn read(&mut self, ids: &[&str]) -> Result<Vec<Row>, Error> {
+        let query = format!("SELECT {ROW} FROM tickwheel_all_jobs WHERE id = $1");
+        self.db.query([self.select(&query, ids.iter().map(|id| [text(id)]))], read_row)
+    }
+
+    fn lock(&mut self, ids: &[&str]) -> Result<Vec<Row>, Error> {
+        let inputs = || ids.iter().map(|id| [text(id)]);
+        let lock = |columns| {
+            format!("SELECT {columns} FROM tickwheel_jobs WHERE id = $1 ORDER BY shard {}", self.dialect.locking)
+        };
+        let mut statements = Vec::new();
+        if let Some(folding) = &self.dialect.folding {
+            // Once those that are not folded are locked, none can become so.
+            statements = vec![self.select(&lock("NULL::text"), inputs()), Statement::each(folding.unfold, inputs())];
+        }
+        statements.push(self.select(&lock(ROW), inputs()));
+        let rows = self.db.change(statements, |row| row.bytes(0).is_some().then(|| read_row(row)))?;
+        Ok(rows.into_iter().flatten().collect())
+    }
+
+    fn write(&mut self, writes: &[Write], kept: usize) -> Result<Vec<bool>, Error> {
+        let alone = !self.db.is_inside();
+        // A transaction might write the row again.
+        let can_fold = alone && self.dialect.folding.is_some();
+        let ends_at_once = |write: &Write| write.progress.ended_at.is_some() && matches!(write.records[..], [(1, _)]);
+        let folds: Vec<_> = writes.iter().map(|write| can_fold && ends_at_once(write)).collect();
+        if alone {
+            self.db.begin(Purpose::Write);
+        }
+        let made = self.write_rows(writes, &folds)?;
+
+        let (mut records, mut full, mut commands) = (Vec::new(), Vec::new(), Vec::new());
+        let (kept, unicode) = (kept as i64, self.db.is_unicode());
+        for ((write, _), folded) in writes.iter().zip(&made).zip(folds).filter(|((_, made), _)| **made) {
+            for &(number, ref record) in write.records.iter().filter(|_| !folded) {
+                records.push(record_values(&write.key, number, record, unicode));
+                if number % TRIM_EVERY == 0 && number > kept {
+                    full.push([text(&write.key.id), int(write.key.shard), int(number - kept)]);
+                }
+            }
+            commands.extend(write.commands.iter().map(|command| [text(command)]));
+        }
+        let surplus = format!("job_id = $1 AND shard = $2 AND number <= $3 AND {}", self.record_sets()[0]);
+        let rest = [
+            Statement::each(insert_records(self.dialect), records),
+            Statement::each(self.delete("tickwheel_history", &surplus), full),
+            Statement::each((self.dialect.insert)("tickwheel_commands (command)", "$1"), commands),
+        ];
+        if alone { self.db.commit(rest) } else { self.db.execute(rest) }?;
+        Ok(made)
+    }
+
+    fn announce(&mut self) -> Result<(), Error> {
+        self.announces = true;
+        if self.db.is_inside() { Ok(()) } else { self.commit() }
+    }
+
+    fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error> {
+        let due = format!(
+            "handler = $3 AND lane = $4 AND wakes_at <= $2 AND (NOT EXISTS (SELECT 1 FROM tickwheel_commands) OR {NO_COMMAND})
+             ORDER BY wakes_at LIMIT $5 {}",
+            self.dialect.skipping
+        );
+        let sql = format!(
+            "UPDATE tickwheel_jobs
+             SET owner = $1, claimed_at = $2, wakes_at = NULL, counted_at = NULL, revision = (revision & {}) + 1
+             WHERE EXISTS (SELECT 1 FROM tickwheel_nodes WHERE id = $1) AND {} RETURNING {ROW}",
+            i64::MAX >> 1,
+            (self.dialect.among)("tickwheel_jobs", &due),
+        );
+        let inputs = queues
+            .iter()
+            .map(|(queue, limit)| [int(node), time(now), text(&queue.handler), int(queue.lane as i64), int(*limit)]);
+        self.db.change([Statement::each(sql, inputs)], read_row)
+    }
+
+    fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error> {
+        let Some(handlers) = handlers else {
+            let sql = format!(
+                "{} SELECT value FROM found WHERE value IS NOT NULL",
+                distinct("handler", "wakes_at IS NOT NULL")
+            );
+            let all = self.db.query([Statement::plain(sql)], |row| row.string(0).into())?;
+            return self.queues(Some(&all), now, count_to);
+        };
+        let queue = "FROM tickwheel_jobs WHERE handler = $1 AND lane = $2 AND wakes_at IS NOT NULL";
+        let head = format!(
+            "SELECT handler, lane, wakes_at, (SELECT count(*) FROM (SELECT 1 {queue} AND wakes_at <= $3 LIMIT $4) due)
+             {queue} ORDER BY wakes_at LIMIT 1"
+        );
+        let inputs = handlers
+            .iter()
+            .flat_map(|handler| Lane::ALL.map(|lane| [text(handler), int(lane as i64), time(now), int(count_to)]));
+        self.db.query([self.select(&head, inputs)], |row| Head {
+            queue: Queue { handler: row.string(0).into(), lane: row.lane(1) },
+            wake_at: row.time(2).unwrap_or_default(),
+            due: row.number(3) as usize,
+        })
+    }
+
+    fn load(&mut self) -> Result<Vec<(String, usize)>, Error> {
+        let sql = format!(
+            "{} SELECT handler, count(*) FROM tickwheel_jobs
+             WHERE owner IS NOT NULL AND owner IN (SELECT value FROM found) GROUP BY handler",
+            distinct("owner", "owner IS NOT NULL")
+        );
+        self.db.query([Statement::plain(sql)], |row| (row.string(0), row.number(1) as usize))
+    }
+
+    fn owned(&mut self, node: NodeId) -> Result<Vec<(Key, i64)>, Error> {
+        let sql = "SELECT id, shard, revision FROM tickwheel_jobs WHERE owner = $1";
+        self.db.query([Statement::once(sql, [int(node)])], |row| (row.key(), row.number(2)))
+    }
+
+    fn stranded(&mut self, counted_after: Timestamp, limit: usize) -> Result<Vec<Row>, Error> {
+        let orphans = format!(
+            "{} SELECT {ROW} FROM tickwheel_jobs WHERE owner IS NOT NULL
+             AND owner IN (SELECT value FROM found WHERE value NOT IN (SELECT id FROM tickwheel_nodes)) LIMIT $1",
+            distinct("owner", "owner IS NOT NULL")
+        );
+        // The plus keeps SQLite off the index of owners.
+        let ahead = format!("SELECT {ROW} FROM tickwheel_jobs WHERE counted_at > $2 AND +owner IS NULL LIMIT $1");
+        let both = [orphans, ahead].map(|sql| Statement::once(sql, [int(limit), time(counted_after)]));
+        let mut rows = self.db.query(both, read_row)?;
+        rows.truncate(limit);
+        Ok(rows)
+    }
+
+    fn page(&mut self, id: &str, limit: usize) -> Result<Vec<Row>, Error> {
+        let ids = "SELECT DISTINCT id FROM tickwheel_all_jobs WHERE id > $1 ORDER BY id LIMIT $2";
+        let sql = format!(
+            "SELECT {ROW} FROM tickwheel_all_jobs WHERE id > $1 AND id <= (SELECT max(id) FROM ({ids}) page) ORDER BY id, shard"
+        );
+        self.db.query([Statement::once(sql, [text(id), int(limit)])], read_row)
+    }
+
+    fn members(&mut self, group: &str) -> Result<Vec<String>, Error> {
+        self.db.execute(self.take_turn(format!("group {group}")))?;
+        let sql = "SELECT id FROM tickwheel_jobs WHERE job_group = $1";
+        let mut ids = self.db.query([Statement::once(sql, [text(group)])], |row| row.string(0))?;
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    fn commands(&mut self, limit: usize) -> Result<Vec<(i64, String)>, Error> {
+        self.db.execute(self.take_turn("commands".to_owned()))?;
+        let sql = "SELECT number, command FROM tickwheel_commands ORDER BY number LIMIT $1";
+        self.db.query([Statement::once(sql, [int(limit)])], |row| (row.number(0), row.string(1)))
+    }
+
+    fn close_commands(&mut self, applied: &[i64], refused: &[(i64, String)]) -> Result<(), Error> {
+        let command = "(SELECT command FROM tickwheel_commands WHERE number = $1)";
+        let keep =
+            (self.dialect.insert)("tickwheel_refused_commands", &format!("$1, {command}, {}, $2", self.dialect.now));
+        let unicode = self.db.is_unicode();
+        let closed = applied.iter().chain(refused.iter().map(|(number, _)| number));
+        self.db.execute([
+            Statement::each(
+                keep,
+                refused.iter().map(|(number, reason)| [int(*number), free_text(Some(reason), unicode)]),
+            ),
+            Statement::each(self.delete("tickwheel_commands", "number = $1"), closed.map(|&number| [int(number)])),
+        ])
+    }
+
+    fn register(&mut self, node: NodeId, about: &str, lease: Duration) -> Result<(), Error> {
+        let sql =
+            format!("INSERT INTO tickwheel_nodes (id, about, expires_at) VALUES ($1, $2, {} + $3)", self.dialect.now);
+        self.db.execute([Statement::once(sql, lease_values(node, about, lease))])
+    }
+
+    fn renew(&mut self, node: NodeId, about: &str, lease: Duration) -> Result<bool, Error> {
+        let now = self.dialect.now;
+        let sql = format!("UPDATE tickwheel_nodes SET about = $2, expires_at = {now} + $3 WHERE id = $1 RETURNING id");
+        Ok(!self.db.change([Statement::once(sql, lease_values(node, about, lease))], |_| ())?.is_empty())
+    }
+
+    fn expire(&mut self, own: NodeId) -> Result<(), Error> {
+        let expired = format!("id <> $1 AND expires_at < {} {}", self.dialect.now, self.dialect.skipping);
+        self.db.execute([Statement::once(self.delete("tickwheel_nodes", &expired), [int(own)])])
+    }
+
+    fn deregister(&mut self, node: NodeId) -> Result<(), Error> {
+        self.db.execute([Statement::once("DELETE FROM tickwheel_nodes WHERE id = $1", [int(node)])])
+    }
+
+    fn nodes(&mut self) -> Result<Vec<(NodeId, String)>, Error> {
+        let sql = format!("SELECT id, about FROM tickwheel_nodes WHERE expires_at >= {} ORDER BY id", self.dialect.now);
+        self.db.query([Statement::plain(sql)], |row| (row.number(0), row.string(1)))
+    }
+
+    fn values(&mut self, names: &[&str]) -> Result<Vec<Option<String>>, Error> {
+        let query = "SELECT $2 AS place, value FROM tickwheel_values WHERE name = $1";
+        let query = self.select(query, names.iter().zip(0..).map(|(name, place)| [text(name), int(place)]));
+        let mut values = vec![None; names.len()];
+        self.db.query([query], |row| values[place(row)] = Some(row.string(1)))?;
+        Ok(values)
+    }
+
+    fn swap(&mut self, swaps: &[Swap]) -> Result<(), Error> {
+        // In order, and in two transactions, so that two nodes cannot wait for each other.
+        let mut swaps: Vec<_> = swaps.iter().collect();
+        swaps.sort_by_key(|swap| &swap.name);
+        let add = (self.dialect.insert)("tickwheel_values", "$1, $2") + " ON CONFLICT DO NOTHING";
+        let new = swaps.iter().filter(|swap| swap.old.is_none()).map(|swap| [text(&swap.name), text(&swap.new)]);
+        self.db.execute([Statement::each(add, new)])?;
+        let set = (self.dialect.update)("tickwheel_values", "value = $2", "name = $1", "value = $3");
+        let changed =
+            swaps.iter().filter_map(|swap| Some([text(&swap.name), text(&swap.new), text(swap.old.as_ref()?)]));
+        self.db.execute([Statement::each(set, changed)])
+    }
+
+    fn history(&mut self, id: &str, limit: usize) -> Result<Vec<(i64, Record)>, Error> {
+        let set = |condition| format!("SELECT {RECORD} FROM tickwheel_history WHERE job_id = $1 AND {condition}");
+        let all = self.record_sets().iter().map(set).collect::<Vec<_>>().join(" UNION ALL ");
+        let aged = format!(
+            "SELECT *, row_number() OVER (PARTITION BY shard ORDER BY number DESC) AS age FROM ({all}) records"
+        );
+        let sql = format!("SELECT {RECORD} FROM ({aged}) aged WHERE age <= $2");
+        let records = self.db.query([Statement::once(sql, [text(id), int(limit)])], read_record)?;
+        Ok(records.into_iter().map(|(place, record)| (place.number, record)).collect())
+    }
+
+    fn records(&mut self, query: &RecordQuery) -> Result<Vec<(Cursor, Record)>, Error> {
+        // No id is empty, so every record of that time is after this place.
+        let until =
+            Cursor { ended_at: query.until.unwrap_or(Timestamp::MAX), job_id: String::new(), shard: 0, number: 0 };
+        let before = query.before.as_ref().map_or(&until, |before| before.min(&until));
+        let newest = format!(
+            "SELECT {RECORD} FROM tickwheel_history
+             WHERE outcome = $1 AND ended_at BETWEEN $2 AND $3 AND (ended_at < $3 OR (job_id, shard, number) < ($4, $5, $6))
+             ORDER BY ended_at DESC, job_id DESC, shard DESC, number DESC LIMIT $7"
+        );
+        let wanted =
+            OUTCOMES.iter().filter(|(kind, _)| query.outcomes.as_ref().is_none_or(|kinds| kinds.contains(kind)));
+        let inputs = wanted.map(|(_, outcome)| {
+            let (since, Cursor { ended_at, job_id, shard, number }) = (query.since.unwrap_or(Timestamp::MIN), before);
+            [text(outcome), time(since), time(*ended_at), text(job_id), int(*shard), int(*number), int(query.limit)]
+        });
+        let mut records = self.db.query([self.select(&newest, inputs)], read_record)?;
+        records.sort_by(|(a, _), (b, _)| b.cmp(a));
+        records.truncate(query.limit);
+        Ok(records)
+    }
+
+    fn prune(&mut self, before: Timestamp, limit: usize) -> Result<bool, Error> {
+        // In this order, so that a job's records do not outlive it.
+        for (table, old) in [
+            ("tickwheel_history", "outcome = $3 AND ended_at < $1"),
+            ("tickwheel_jobs", "ended_at < $1"),
+            ("tickwheel_refused_commands", "refused_at < $1"),
+        ] {
+            let sql = self.delete(table, &format!("{old} LIMIT $2 {}", self.dialect.skipping)) + " RETURNING 1";
+            let outcomes = if old.contains("outcome") { &OUTCOMES[..] } else { &OUTCOMES[..1] };
+            let inputs = outcomes.iter().map(|(_, outcome)| [time(before), int(limit), text(outcome)]);
+            if self.db.change([Statement::each(sql, inputs)], |_| ())?.len() >= limit {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
