@@ -1,57 +1,61 @@
 //! A scheduler's handlers and settings.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
-use super::job::check_name;
-use super::node::Node;
-use super::state::Pace;
-use super::{Error, Scheduler, Store, Trigger};
-use crate::Timer;
-use crate::runner::Pool;
+use jiff::Timestamp;
 
-type Failure = Box<dyn error::Error + Send + Sync>;
-pub(super) type Handler = Box<dyn Fn(&Trigger) -> Result<(), Failure> + Send + Sync>;
+use super::error::Error;
+use super::job::check_name;
+use super::node::Config;
+use super::record::Record;
+use super::retention::Retention;
+use super::scheduler::Scheduler;
+use super::shell::{Handler, OnRecord, Parts, Shell};
+use super::store::Store;
+use super::trigger::Trigger;
+use crate::Timer;
 
 /// Configures a [`Scheduler`]. Settings are checked when it starts.
 #[must_use]
 pub struct SchedulerBuilder {
-    store: Store,
-    handlers: Vec<(String, Handler)>,
+    pub(super) store: Store,
+    pub(super) handlers: Vec<(String, Handler)>,
+    pub(super) on_record: Option<OnRecord>,
     timer: Option<Timer>,
     settings: Settings,
 }
 
 #[derive(Debug)]
-pub(super) struct Settings {
-    pub(super) read_ahead: Duration,
-    pub(super) batch: usize,
-    pub(super) lease: Duration,
-    pub(super) threads: usize,
-    pub(super) history_age: Duration,
-    pub(super) history_per_job: usize,
+struct Settings {
+    name: Option<String>,
+    read_ahead: Duration,
+    batch: usize,
+    lease: Duration,
+    threads: usize,
+    concurrency: Vec<(String, usize)>,
+    retention: Option<Retention>,
 }
 
-impl Settings {
-    /// How often to look at the tables.
-    pub(super) fn poll(&self) -> Duration {
-        Duration::from_millis(250).min(self.read_ahead / 4).min(self.lease / 10)
-    }
-}
-
-impl SchedulerBuilder {
-    pub(super) fn new(store: Store) -> SchedulerBuilder {
+impl Scheduler {
+    /// Handlers and settings for a scheduler on `store`.
+    pub fn builder(store: Store) -> SchedulerBuilder {
         let settings = Settings {
+            name: None,
             read_ahead: Duration::from_secs(5),
             batch: 500,
             lease: Duration::from_secs(15),
             threads: 256,
-            history_age: Duration::from_secs(7 * 24 * 3600),
-            history_per_job: 1000,
+            concurrency: Vec::new(),
+            retention: None,
         };
-        SchedulerBuilder { store, handlers: Vec::new(), timer: None, settings }
+        SchedulerBuilder { store, handlers: Vec::new(), on_record: None, timer: None, settings }
     }
+}
 
+impl SchedulerBuilder {
     /// Runs the jobs that name this handler. A scheduler leaves other jobs to other nodes, and one with no handlers
     /// only manages them.
     ///
@@ -61,17 +65,47 @@ impl SchedulerBuilder {
         name: &str,
         run: impl Fn(&Trigger) -> Result<(), Box<dyn error::Error + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
-        self.handlers.push((name.to_owned(), Box::new(run)));
+        self.handlers.push((name.to_owned(), Handler::Blocking(Arc::new(run))));
         self
     }
 
-    /// How long before it is due a job is claimed: from 20 ms to 1 hour; 5 s by default.
+    /// As [`handler`](Self::handler), but each run is a task on the tokio runtime that is current at
+    /// [`start`](Self::start).
+    ///
+    /// A timeout or a cancellation drops the future. If the runtime stops first, the run was interrupted, not failed.
+    #[cfg(feature = "tokio")]
+    pub fn async_handler<F>(mut self, name: &str, run: impl Fn(Trigger) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Box<dyn error::Error + Send + Sync>>> + Send + 'static,
+    {
+        self.handlers.push((name.to_owned(), Handler::Async(Arc::new(move |trigger| Box::pin(run(trigger))))));
+        self
+    }
+
+    /// What statuses and records call this node: 1 to 255 bytes; the host's name by default.
+    pub fn name(mut self, name: &str) -> Self {
+        self.settings.name = Some(name.to_owned());
+        self
+    }
+
+    /// Calls `callback` with each record that this node has committed, and with whether that occurrence will be tried
+    /// again. It is the place for metrics and alerts.
+    ///
+    /// The calls come in turn, on a thread of their own, and a shutdown waits for them. A record whose commit went
+    /// unanswered is in the history, but is not passed.
+    pub fn on_record(mut self, callback: impl Fn(&Record, bool) + Send + Sync + 'static) -> Self {
+        self.on_record = Some(Box::new(callback));
+        self
+    }
+
+    /// How far ahead the node makes sure that it knows what is due: from 20 ms to 1 hour; 5 s by default. It polls
+    /// the tables four times in that window, and at least four times a second.
     pub fn read_ahead(mut self, window: Duration) -> Self {
         self.settings.read_ahead = window;
         self
     }
 
-    /// The most jobs claimed in one transaction: from 1 to 10,000; 500 by default.
+    /// The most jobs claimed in one commit: from 1 to 10,000; 500 by default.
     pub fn batch(mut self, jobs: usize) -> Self {
         self.settings.batch = jobs;
         self
@@ -83,24 +117,34 @@ impl SchedulerBuilder {
         self
     }
 
-    /// Each handler runs at most this many jobs at once of each of three kinds: those whose last attempt took under
-    /// 500 ms, those whose took longer, and new ones. From 1 to 10,000; 256 by default. Threads start as needed.
+    /// How many runs each handler has at once on this node: from 1 to 10,000; 256 by default. Threads start as needed.
+    ///
+    /// Jobs are quick (the last attempt took under 500 ms), new or slow. While a handler has jobs of a quicker kind,
+    /// the slower ones leave them an eighth of its runs, and at least one.
     pub fn threads(mut self, per_handler: usize) -> Self {
         self.settings.threads = per_handler;
         self
     }
 
-    /// Keeps records, and jobs that have finished, for this long; and of each job's records only the newest `per_job`,
-    /// from 1 to 1,000,000. By default 7 days and 1,000. Give every node the same.
-    pub fn keep_history(mut self, age: Duration, per_job: usize) -> Self {
-        (self.settings.history_age, self.settings.history_per_job) = (age, per_job);
+    /// How many runs one handler has at once on this node, in place of [`threads`](Self::threads): from 1 to 100,000.
+    pub fn concurrency(mut self, handler: &str, runs: usize) -> Self {
+        self.settings.concurrency.push((handler.to_owned(), runs));
         self
     }
 
-    /// Runs on this timer instead of one of its own, as a test with a [`ManualClock`](crate::ManualClock) will want.
+    /// Keeps records, and jobs that have finished, for this long; and of each job's records only the newest `per_job`,
+    /// from 1 to 1,000,000. It is stored, and holds for every node until one sets another. At first it is 7 days and
+    /// 1,000.
+    pub fn keep_history(mut self, age: Duration, per_job: usize) -> Self {
+        self.settings.retention = Some(Retention { age, per_job });
+        self
+    }
+
+    /// Runs blocking handlers as tasks of this timer, whose runner must have threads for them. If the timer refuses or
+    /// drops a task, the scheduler stops.
     ///
-    /// Handlers and database calls block on its runner, which must run every task and have threads to spare. If the
-    /// timer refuses a task, the scheduler stops. Leases are still measured in real time.
+    /// If it has a [`ManualClock`](crate::ManualClock), that says what is due, and all the node's other work is its
+    /// tasks too. Leases are still measured in real time. To test a schedule, [`simulate`](Self::simulate) is simpler.
     pub fn timer(mut self, timer: Timer) -> Self {
         self.timer = Some(timer);
         self
@@ -110,23 +154,55 @@ impl SchedulerBuilder {
     ///
     /// # Errors
     ///
-    /// If a setting is out of range, two handlers share a name, a thread cannot start or the database fails.
+    /// If a setting is out of range, two handlers share a name, there are async handlers but no tokio runtime, a thread
+    /// cannot start or the database fails.
     pub fn start(self) -> Result<Scheduler, Error> {
-        let SchedulerBuilder { store, mut handlers, timer, settings } = self;
-        Error::check("read_ahead", settings.read_ahead, Duration::from_millis(20)..=Duration::from_secs(3600))?;
-        Error::check("batch", settings.batch, 1..=10_000)?;
-        Error::check("lease", settings.lease, Duration::from_secs(1)..=Duration::from_secs(24 * 3600))?;
-        Error::check("threads", settings.threads, 1..=10_000)?;
-        Error::check("the history kept per job", settings.history_per_job, 1..=1_000_000)?;
-        handlers.iter().try_for_each(|(name, _)| check_name("a handler's name", name))?;
+        Ok(Scheduler::owning(self.start_shell()?))
+    }
+
+    pub(super) fn start_shell(self) -> Result<Arc<Shell>, Error> {
+        let SchedulerBuilder { store, mut handlers, on_record, timer, settings } = self;
         handlers.sort_by(|(a, _), (b, _)| a.cmp(b));
-        if let Some(twins) = handlers.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(Error::Invalid(format!("two handlers are named {:?}", twins[0].0)));
+        let (names, handlers): (Vec<_>, _) = handlers.into_iter().unzip();
+        let config = settings.config(&names)?;
+        Shell::start(Parts { store, config, handlers, timer, retention: settings.retention, on_record })
+    }
+}
+
+impl Settings {
+    fn config(&self, handlers: &[String]) -> Result<Config, Error> {
+        let Settings { read_ahead, batch, lease, threads, .. } = *self;
+        Error::check("read_ahead", read_ahead, Duration::from_millis(20)..=Duration::from_secs(3600))?;
+        Error::check("batch", batch, 1..=10_000)?;
+        Error::check("lease", lease, Duration::from_secs(1)..=Duration::from_secs(24 * 3600))?;
+        Error::check("threads", threads, 1..=10_000)?;
+        Error::check("the history kept per job", self.retention.unwrap_or_default().per_job, 1..=1_000_000)?;
+        self.name.iter().try_for_each(|name| check_name("the node's name", name))?;
+        handlers.iter().try_for_each(|name| check_name("a handler's name", name))?;
+        if let Some(twins) = handlers.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(Error::Invalid(format!("two handlers are named {:?}", twins[0])));
         }
-        // Even with every lane full there are threads for the poll, a round, its spare connection and the alarms.
-        let pool = Pool::new(Pace::ALL.len() * handlers.len() * settings.threads + 5);
-        let timer = timer.map_or_else(|| Timer::builder().name("jobs").runner(pool).start(), Ok);
-        Node::start(store, timer.map_err(Error::Timer)?, settings, handlers).map(Scheduler::owning)
+        for (name, runs) in &self.concurrency {
+            Error::check("concurrency", *runs, 1..=100_000)?;
+            if !handlers.contains(name) {
+                return Err(Error::Invalid(format!("concurrency is set for {name:?}, but no handler has that name")));
+            }
+        }
+
+        let slots =
+            |handler: &str| self.concurrency.iter().rfind(|(name, _)| name == handler).map_or(threads, |set| set.1);
+        let host = || gethostname::gethostname().to_string_lossy().into_owned();
+        // Not from a sequence, whose last numbers a failover could hand out again. Later nodes have higher ids.
+        let first_id = (Timestamp::now().as_millisecond() << 20) | (RandomState::new().hash_one(()) >> 44) as i64;
+        Ok(Config {
+            name: self.name.clone().unwrap_or_else(host).into(),
+            handlers: handlers.iter().map(|name| (name.as_str().into(), slots(name))).collect(),
+            batch,
+            lease,
+            poll: Duration::from_millis(250).min(read_ahead / 4).min(lease / 10),
+            linger: Duration::from_millis(2),
+            first_id,
+        })
     }
 }
 

@@ -79,6 +79,10 @@ impl Error {
         self.cause().is_some_and(|cause| cause.retry != Retry::Never)
     }
 
+    pub(super) fn thread(cause: impl error::Error + Send + Sync + 'static) -> Error {
+        Error::Thread(Cause::new(cause, Retry::Later))
+    }
+
     fn cause(&self) -> Option<&Cause> {
         if let Error::Database(cause) | Error::Json(cause) | Error::Thread(cause) = self { Some(cause) } else { None }
     }

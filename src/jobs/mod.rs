@@ -1,23 +1,59 @@
 #![doc = include_str!("../../docs/jobs.md")]
 
-mod builder;
+// In layers: a module uses only those of its own group and the groups above it, and never in a circle.
+
+// What a job is.
 mod error;
-mod job;
-mod node;
 mod record;
-mod rules;
 mod schedule;
 mod schedule_text;
-mod scheduler;
+
+mod job;
+
+// What becomes of it: pure functions of a job, its state and a time.
+mod attendance;
+mod retention;
 mod state;
+mod timetable;
+
+mod rules;
+
+// Keeping it.
+mod format;
+mod report;
 mod store;
+
+mod clock;
+mod command;
+mod entry;
+
+mod status;
+mod transaction;
+
+// Running it.
+mod calls;
+mod requests;
+
+mod node;
+mod scheduler;
+
 mod trigger;
 
+mod shell;
+
+mod builder;
+
+#[cfg(test)]
+mod simulation;
+mod testing;
+
 pub use builder::SchedulerBuilder;
-pub use error::Error;
-pub use job::{Job, JobStatus, Misfire, Overlap};
-pub use record::{Outcome, Record};
+pub use command::Command;
+pub use error::{Cause, Error};
+pub use job::{Job, Misfire, Overlap};
+pub use record::{Outcome, OutcomeKind, Record, RecordPage, RecordQuery};
 pub use schedule::Schedule;
-pub use scheduler::Scheduler;
+pub use scheduler::{AsyncScheduler, Scheduler};
+pub use status::{Health, JobState, JobStatus, NodeStatus};
 pub use store::Store;
 pub use trigger::Trigger;

@@ -1,63 +1,99 @@
-//! Where a job stands. All of it is stored, so any node can carry on from it.
+//! Where a job, or one shard of it, stands. All of it is stored, so any node can carry on from it.
 //!
-//! Each occurrence is in exactly one place. It moves from `next` through `waiting` and `current` to the history, and
-//! each move is one commit.
+//! Each occurrence is in exactly one place. It moves from `next` through `waiting` and `current` to the history.
+//! The names of these types' fields and variants are part of the stored format.
 
 use std::collections::VecDeque;
-use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::schedule::Span;
-use super::{Job, JobStatus, Schedule};
+use super::job::Spec;
+use super::schedule::{Schedule, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct State {
     /// The first occurrence that has not been looked at.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) next: Option<Timestamp>,
+    /// The latest that has, if the job recurs. No change of schedule, zone data or clock brings it round again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) last: Option<Timestamp>,
+    /// The latest reading of the clock that a time here was worked out from. An earlier one shows a step back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) counted_at: Option<Timestamp>,
+    /// The scheduled time of the latest trigger. No two have the same, because that time is part of a run's key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) triggered_at: Option<Timestamp>,
+    /// Occurrences before this were past the misfire threshold already when the job was put or resumed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) late_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
     pub(super) waiting: VecDeque<Waiting>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) current: Option<Current>,
     /// How many attempts have started. It names the latest, so that the end of an earlier one is not taken for it.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) starts: u64,
     /// How many records have been written. It orders them.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) records: i64,
-    #[serde(skip_serializing_if = "Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) paused: bool,
     /// The row outlives the job, so that one put under the same id still waits for the last run to end.
-    #[serde(skip_serializing_if = "Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) removed: bool,
+    /// It is a removed `Once` that had finished, and so does not run if it is put again for the same time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) spent: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) pace: Pace,
+    /// What the latest record says.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) result: Option<Verdict>,
+    /// On shard 0 of a job that others follow: the shards that have succeeded, for occurrences where some have not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) succeeded: Vec<(Timestamp, Vec<u16>)>,
 }
 
-/// How long a job's last attempt took. The numbers are stored.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// How long a job's last attempt took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum Pace {
     #[default]
-    Untried = 0,
-    Quick = 1,
-    Slow = 2,
+    Untried,
+    Quick,
+    Slow,
 }
 
-impl Pace {
-    pub(super) const ALL: [Pace; 3] = [Pace::Untried, Pace::Quick, Pace::Slow];
+/// The stored form of an `OutcomeKind`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Verdict {
+    Ok,
+    Failed,
+    TimedOut,
+    Cancelled,
+    Interrupted,
+    Missed,
+    Skipped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Waiting {
-    /// Nothing of the job's own held these up. The cadence or the misfire policy decides when their turn comes.
+    /// Nothing of the job's own held these up, so the overlap policy does not apply to them.
     Late(Span),
-    /// In the overlap queue. It runs however long it waits.
+    /// In the overlap queue.
     Queued(Occurrence),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Occurrence {
     pub(super) at: Timestamp,
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) manual: bool,
 }
 
@@ -68,9 +104,21 @@ pub(super) struct Current {
     pub(super) phase: Phase,
     pub(super) attempt: u32,
     pub(super) failures: u32,
-    /// It was replaced or removed: its handler is told, and there is no retry.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    /// How many attempts in a row have ended with their node's death.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) crashes: u32,
+    /// It was cancelled, replaced or removed: its handler is told, and it does not run again.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) superseded: bool,
+    /// It is of a `Once` that has been moved, so a failure is not retried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) moved: bool,
+    /// The attempt has been recorded as timed out, but its handler has yet to return.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) timed_out: bool,
+    /// Its node has shut down without waiting for it, so if that node now vanishes it has not crashed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) abandoned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,14 +139,19 @@ impl Waiting {
         matches!(self, Waiting::Queued(_))
     }
 
-    pub(super) fn is_manual(&self) -> bool {
-        matches!(self, Waiting::Queued(occurrence) if occurrence.manual)
+    /// Whether it came from the schedule, and not from a call.
+    pub(super) fn is_scheduled(&self) -> bool {
+        !matches!(self, Waiting::Queued(occurrence) if occurrence.manual)
     }
 }
 
 impl State {
     pub(super) fn running_since(&self) -> Option<Timestamp> {
         if let Phase::RunningSince(since) = self.current?.phase { Some(since) } else { None }
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Timestamp> {
+        if let Phase::RetryAt(at) = self.current?.phase { Some(at) } else { None }
     }
 
     /// When the next occurrence has to be looked at.
@@ -108,12 +161,11 @@ impl State {
 
     /// When an attempt could next start.
     pub(super) fn start_at(&self) -> Option<Timestamp> {
-        match self.current {
-            Some(Current { phase: Phase::RetryAt(at), occurrence, .. }) if occurrence.manual || !self.paused => {
-                Some(at)
-            }
-            Some(_) => None,
-            None => self.waiting.front().map(|waiting| waiting.span().first).or(self.due_at()),
+        match (self.current, self.waiting.front()) {
+            (Some(current), _) => self.retry_at().filter(|_| current.occurrence.manual || !self.paused),
+            // What waits has been due, even if the clock has since gone back.
+            (None, Some(waiting)) => Some(waiting.span().first.min(self.counted_at.unwrap_or(Timestamp::MAX))),
+            (None, None) => self.due_at(),
         }
     }
 
@@ -122,24 +174,18 @@ impl State {
         [self.running_since(), self.start_at(), self.due_at()].into_iter().flatten().min()
     }
 
-    /// Whether an attempt has yet to start, even if a pause or a run is holding it back.
-    pub(super) fn has_start_ahead(&self) -> bool {
-        let retries = matches!(self.current, Some(Current { phase: Phase::RetryAt(_), .. }));
-        retries || self.next.is_some() || !self.waiting.is_empty()
+    /// Whether an occurrence of the schedule has been taken from it and has yet to end.
+    pub(super) fn has_scheduled_work(&self) -> bool {
+        self.current.is_some_and(|current| !current.occurrence.manual) || self.waiting.iter().any(Waiting::is_scheduled)
     }
 
     /// Whether nothing is left to run, now or later.
-    pub(super) fn has_ended(&self, schedule: &Schedule) -> bool {
-        let idle = !self.has_start_ahead() && self.current.is_none();
-        idle && (self.removed || *schedule != Schedule::Manual)
+    pub(super) fn has_ended(&self, spec: &Spec) -> bool {
+        let idle = self.next.is_none() && self.waiting.is_empty() && self.current.is_none();
+        idle && (self.removed || !matches!(spec.schedule, Schedule::Manual))
     }
 
     pub(super) fn queued(&self) -> usize {
         self.waiting.iter().filter(|waiting| waiting.is_queued()).count()
-    }
-
-    pub(super) fn status(&self, job: Job) -> JobStatus {
-        let (paused, running) = (self.paused, self.running_since().is_some());
-        JobStatus { job, next_at: self.next, paused, running, queued: self.queued() }
     }
 }

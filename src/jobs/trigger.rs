@@ -1,84 +1,119 @@
-//! One call of a handler.
+//! One call of a handler, and how it is told to stop.
 
-use std::any::Any;
-use std::cell::Cell;
-use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
 use std::time::Instant;
+use std::{fmt, future, mem};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
-use super::builder::Handler;
-use super::error::describe;
-use super::node::Node;
-use super::rules::Ending;
-use super::state::Current;
-use super::{Job, Outcome, Scheduler};
-use crate::TaskId;
+use super::clock::Clock;
+use super::error::{Cause, Error, Retry};
+use super::job::Job;
+use super::node::Cancel;
+use super::scheduler::Scheduler;
 
-const MAX_MESSAGE_LEN: usize = 1024;
-
-thread_local! { static IN_HANDLER: Cell<bool> = const { Cell::new(false) }; }
-
-pub(super) fn in_handler() -> bool {
-    IN_HANDLER.get()
-}
-
-/// One attempt at one occurrence of a job, as its handler sees it.
+/// One attempt at one occurrence of a job, as its handler sees it. Clones are the same attempt.
 ///
 /// An occurrence is run again after a crash, so [`job_id`](Self::job_id) and [`scheduled_at`](Self::scheduled_at)
-/// together are the key with which to make a handler idempotent.
+/// together, with the [`shard`](Self::shard) if there are any, are the key with which to make a handler idempotent.
+#[derive(Clone)]
 pub struct Trigger {
-    node: Arc<Node>,
-    job: Arc<Job>,
-    current: Current,
-    flight: Arc<Flight>,
-    times_out: Option<Instant>,
+    pub(super) scheduler: Scheduler,
+    pub(super) job: Arc<Job>,
+    pub(super) scheduled_at: Timestamp,
+    pub(super) attempt: u32,
+    pub(super) shard: u16,
+    pub(super) signal: Arc<Signal>,
 }
 
-/// What a handler's thread and its node tell each other.
+/// What a node's runs read for themselves, because the node may not have had a turn since the process was frozen.
+pub(super) struct Clocks {
+    pub clock: Clock,
+    pub leased_until: Mutex<Instant>,
+}
+
+/// What a run and its node tell each other.
 #[derive(Default)]
-pub(super) struct Flight {
-    /// Which of the job's starts this is.
-    pub(super) start: u64,
-    cancelled: AtomicBool,
+pub(super) struct Signal {
+    /// None in a test's trigger.
+    clocks: Option<Arc<Clocks>>,
+    unwanted: AtomicBool,
+    timed_out: AtomicBool,
+    pub times_out: OnceLock<Instant>,
     /// The handler has been told to give up, so its return says nothing of whether the work was done.
     noticed: AtomicBool,
-    /// The timer's task that calls the handler.
-    pub(super) task: OnceLock<TaskId>,
-    pub(super) ending: OnceLock<Ending>,
+    wakers: Mutex<Vec<Waker>>,
 }
 
-impl Flight {
-    pub(super) fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
+impl Signal {
+    pub(super) fn new(clocks: Arc<Clocks>) -> Signal {
+        Signal { clocks: Some(clocks), ..Signal::default() }
+    }
+
+    pub(super) fn cancel(&self, why: Cancel) {
+        if why == Cancel::TimedOut { &self.timed_out } else { &self.unwanted }.store(true, SeqCst);
+        let wakers = mem::take(&mut *self.wakers.lock());
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.unwanted.load(SeqCst)
+            || self.clocks.as_ref().is_some_and(|clocks| *clocks.leased_until.lock() <= Instant::now())
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        let deadline = self.times_out.get().zip(self.clocks.as_ref());
+        self.timed_out.load(SeqCst) || deadline.is_some_and(|(&at, clocks)| at <= clocks.clock.steady())
+    }
+
+    pub(super) fn was_noticed(&self) -> bool {
+        self.noticed.load(SeqCst)
+    }
+
+    /// Whether the handler should stop. It is taken to have been told the answer.
+    pub(super) fn notice(&self) -> bool {
+        if self.is_unwanted() {
+            self.noticed.store(true, SeqCst);
+        }
+        self.was_noticed() || self.has_timed_out()
+    }
+
+    pub(super) fn wake_on_cancel(&self, waker: &Waker) {
+        let mut wakers = self.wakers.lock();
+        if !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
     }
 }
 
 impl Trigger {
-    pub(super) fn new(node: Arc<Node>, job: Arc<Job>, current: Current, start: u64) -> Trigger {
-        Trigger { node, job, current, flight: Arc::new(Flight { start, ..Flight::default() }), times_out: None }
-    }
-
-    pub(super) fn flight(&self) -> Arc<Flight> {
-        Arc::clone(&self.flight)
-    }
-
     /// The job's id.
     pub fn job_id(&self) -> &str {
         &self.job.id
     }
 
-    /// When the occurrence was due. It is the same for every attempt.
+    /// When the occurrence was due. It is the same for every attempt, and every shard.
     pub fn scheduled_at(&self) -> Timestamp {
-        self.current.occurrence.at
+        self.scheduled_at
     }
 
     /// Which attempt this is, from 1. Both retries and runs after an interruption count.
     pub fn attempt(&self) -> u32 {
-        self.current.attempt
+        self.attempt
+    }
+
+    /// Which of the job's [shards](Job::shards) this is, from 0.
+    pub fn shard(&self) -> u16 {
+        self.shard
+    }
+
+    /// How many shards the job has.
+    pub fn shards(&self) -> u16 {
+        self.job.spec.shards
     }
 
     /// The job's payload.
@@ -86,73 +121,68 @@ impl Trigger {
         &self.job.payload
     }
 
+    /// The payload that [`Job::json`] wrote.
+    ///
+    /// # Errors
+    ///
+    /// If it is not the JSON of a `T`.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let context = || format!("the payload of job {:?} is not the JSON that its handler expects", self.job.id);
+        serde_json::from_slice(self.payload())
+            .map_err(|cause| Error::Json(Cause::new(cause, Retry::Never).context(context())))
+    }
+
     /// Whether the handler should stop. Once true it stays true.
     ///
     /// | Why | What follows |
     /// |---|---|
     /// | the job's timeout | a failed attempt |
-    /// | a newer occurrence replaces it, or the job was removed | it is recorded as cancelled |
+    /// | `cancel_run`, a newer occurrence replaces it, or the job was removed | it is recorded as cancelled |
     /// | the scheduler is shutting down, or cannot keep its lease | it is run again, whatever the handler returns |
     pub fn is_cancelled(&self) -> bool {
-        if self.is_disowned() || self.node.is_stopping() {
-            self.flight.noticed.store(true, Relaxed);
-        }
-        self.flight.noticed.load(Relaxed) || self.has_timed_out()
+        self.signal.notice()
+    }
+
+    /// Completes once [`is_cancelled`](Self::is_cancelled) is true, on any executor. An async handler's own future is
+    /// dropped then, so this is for the tasks that it has spawned, and for blocking handlers that wait on futures.
+    pub async fn cancelled(&self) {
+        future::poll_fn(|context| {
+            self.signal.wake_on_cancel(context.waker());
+            if self.is_cancelled() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// The scheduler it runs on. Unlike a clone captured by the handler, this does not keep it going for ever.
     pub fn scheduler(&self) -> Scheduler {
-        Scheduler::borrowing(Arc::clone(&self.node))
+        self.scheduler.clone()
     }
 
-    fn is_disowned(&self) -> bool {
-        self.flight.cancelled.load(Relaxed) || self.node.lease_has_lapsed()
+    /// As another attempt than the first, for a [test](Self::for_test).
+    #[must_use]
+    pub fn with_attempt(self, attempt: u32) -> Trigger {
+        Trigger { attempt, ..self }
     }
 
-    fn has_timed_out(&self) -> bool {
-        self.times_out.is_some_and(|at| at <= self.node.timer.now())
+    /// As another shard than the first, for a [test](Self::for_test).
+    #[must_use]
+    pub fn with_shard(self, shard: u16) -> Trigger {
+        Trigger { shard, ..self }
     }
 
-    pub(super) fn run(mut self, handler: &Handler) {
-        // The process may have been frozen since the commit.
-        if self.is_disowned() {
-            return;
-        }
-        self.times_out = self.job.spec.timeout.and_then(|timeout| self.node.timer.now().checked_add(timeout));
-        let outer = IN_HANDLER.replace(true);
-        let result = panic::catch_unwind(AssertUnwindSafe(|| handler(&self).map_err(|error| describe(&*error))));
-        IN_HANDLER.set(outer);
-        let outcome = match result.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
-            _ if self.flight.noticed.load(Relaxed) => Outcome::Interrupted,
-            _ if self.has_timed_out() => Outcome::TimedOut,
-            Err(message) => Outcome::Failed(message[..message.floor_char_boundary(MAX_MESSAGE_LEN)].to_owned()),
-            Ok(()) => Outcome::Succeeded,
-        };
-        if matches!(outcome, Outcome::Failed(_) | Outcome::TimedOut) {
-            tracing::warn!(job = self.job_id(), attempt = self.attempt(), ?outcome, "a job's attempt failed");
-        }
-        _ = self.flight.ending.set(Ending { outcome, at: self.node.now() });
+    /// Cancels it as a shutdown would, for a [test](Self::for_test).
+    pub fn cancel(&self) {
+        self.signal.cancel(Cancel::Unwanted);
     }
-}
-
-/// A trigger whose handler was never called has been interrupted.
-impl Drop for Trigger {
-    fn drop(&mut self) {
-        self.flight.ending.get_or_init(|| Ending { outcome: Outcome::Interrupted, at: self.node.now() });
-    }
-}
-
-fn describe_panic(panic: &(dyn Any + Send)) -> String {
-    let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    format!("panicked: {}", message.unwrap_or("no message"))
 }
 
 impl fmt::Debug for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trigger")
             .field("job_id", &self.job_id())
-            .field("scheduled_at", &self.scheduled_at())
-            .field("attempt", &self.attempt())
+            .field("scheduled_at", &self.scheduled_at)
+            .field("attempt", &self.attempt)
+            .field("shard", &self.shard)
             .finish_non_exhaustive()
     }
 }

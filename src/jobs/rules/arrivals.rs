@@ -1,52 +1,101 @@
 //! Occurrences that have fallen due: which wait, which are given up, and which is next.
 
+use std::mem;
+
 use jiff::Timestamp;
 
-use super::{Change, Dropped};
+use super::change::{Change, Dropped};
 use crate::Cadence;
-use crate::jobs::job::Spec;
-use crate::jobs::schedule::Span;
-use crate::jobs::state::{Occurrence, Waiting};
-use crate::jobs::{Misfire, Overlap};
+use crate::jobs::job::{Misfire, Overlap};
+use crate::jobs::schedule::{Span, earlier};
+use crate::jobs::state::{Current, Occurrence, Phase, Waiting};
 
-impl Change {
-    /// Deals with the occurrences that are due by `until`.
-    pub(in crate::jobs) fn admit(&mut self, spec: &Spec, until: Timestamp) {
+impl Change<'_> {
+    /// Applies the misfire policy to the whole backlog, if any of it was due before `cutoff`: so long ago that it has
+    /// gone without a node for more than the threshold.
+    pub(in crate::jobs) fn misfire(&mut self, cutoff: Timestamp) {
         if self.state.paused {
             return;
         }
-        let Some(due) = self.take_due(spec, until) else { return };
-        let line = self.misfire_line(spec);
-        let misfired = due.first <= line;
-        let (busy, running_since) = (self.state.current.is_some(), self.state.running_since());
-        // Each run of a catch-up may add one to the backlog it takes one from. More is a handler that is too slow.
-        let joins_catch_up = |backlog: Span| {
-            let will_run = spec.misfire == Misfire::RunAll || backlog.first > line;
-            will_run && due.first == due.last && running_since >= Some(backlog.last)
-        };
-        match self.state.waiting.back_mut() {
-            Some(Waiting::Late(backlog))
-                if spec.schedule.after(backlog.last) == Some(due.first)
-                    && (misfired || !busy || joins_catch_up(*backlog)) =>
-            {
-                backlog.last = due.last;
+        let cutoff = self.state.late_before.take().map_or(cutoff, |late| late.max(cutoff)).min(self.now);
+        let oldest = self.state.waiting.iter().find(|waiting| waiting.is_scheduled());
+        if oldest.map(|waiting| waiting.span().first).or(self.state.next).is_none_or(|oldest| oldest >= cutoff) {
+            return;
+        }
+        // An old backlog that is being worked off does not make what has just fallen due late.
+        let runs_all = self.spec().misfire == Misfire::RunAll;
+        if (!runs_all || self.state.next < Some(cutoff))
+            && let Some(due) = self.take_due(self.now)
+        {
+            self.add_late(due);
+        }
+        if runs_all {
+            return;
+        }
+
+        let mut backlog: Vec<Span> = Vec::new();
+        for waiting in mem::take(&mut self.state.waiting) {
+            match backlog.last_mut() {
+                _ if !waiting.is_scheduled() => self.state.waiting.push_back(waiting),
+                Some(span) if self.timetable.after(span.last) == Some(waiting.span().first) => {
+                    span.last = waiting.span().last
+                }
+                _ => backlog.push(waiting.span()),
             }
-            last if misfired || (last.is_none() && !busy) => self.state.waiting.push_back(Waiting::Late(due)),
-            _ => self.overlap(spec, due, false),
+        }
+        let spared = backlog.pop_if(|latest| self.spec().misfire == Misfire::FireOnce || latest.last >= cutoff);
+        backlog.into_iter().for_each(|span| self.give_up(span, Dropped::Missed));
+        if let Some(latest) = spared {
+            self.give_up_all_but_last(latest, Dropped::Missed);
+            self.state.waiting.push_back(Waiting::Late(Span::single(latest.last)));
+        }
+    }
+
+    /// Deals with the occurrences that are due by `until`.
+    pub(in crate::jobs) fn admit(&mut self, until: Timestamp) {
+        if self.state.paused {
+            return;
+        }
+        let Some(due) = self.take_due(until) else { return };
+        let is_idle = self.state.current.is_none();
+        let is_late = match self.state.waiting.iter().rfind(|waiting| waiting.is_scheduled()) {
+            None => is_idle,
+            Some(Waiting::Late(backlog)) => is_idle || self.joins_catch_up(*backlog, due),
+            Some(Waiting::Queued(_)) => false,
+        };
+        if is_late { self.add_late(due) } else { self.overlap(due, false) }
+    }
+
+    /// Whether occurrences that find the job working off a `backlog` go on the end of it.
+    ///
+    /// The overlap policy is for a handler that is too slow for its schedule. One that sees a single new occurrence in
+    /// a run is keeping up, and is busy only because it started late. `RunAll` loses nothing while it is far behind.
+    fn joins_catch_up(&self, backlog: Span, due: Span) -> bool {
+        let is_far_behind = backlog.first < earlier(self.now, self.spec().misfire_threshold);
+        let is_first_of_run = due.first == due.last && self.state.running_since() >= Some(backlog.last);
+        is_first_of_run || (self.spec().misfire == Misfire::RunAll && is_far_behind)
+    }
+
+    fn add_late(&mut self, due: Span) {
+        match self.state.waiting.iter_mut().rfind(|waiting| waiting.is_scheduled()) {
+            Some(Waiting::Late(backlog)) if self.timetable.after(backlog.last) == Some(due.first) => {
+                backlog.last = due.last
+            }
+            _ => self.state.waiting.push_back(Waiting::Late(due)),
         }
     }
 
     /// Applies the overlap policy to occurrences that find the job occupied.
-    pub(super) fn overlap(&mut self, spec: &Spec, due: Span, manual: bool) {
+    pub(super) fn overlap(&mut self, due: Span, manual: bool) {
         let skipped = if manual { Dropped::SkippedManual } else { Dropped::Skipped };
-        let bound = match (spec.overlap, spec.schedule.cadence()) {
+        let bound = match (self.spec().overlap, self.spec().schedule.cadence()) {
             (Overlap::Queue(bound), Some(Cadence::SkipMissed(_))) if !manual => bound.min(1),
             (Overlap::Queue(bound), _) => bound,
             (Overlap::Skip, _) => 0,
             (Overlap::Replace, _) => {
-                self.supersede(spec);
-                self.give_up_waiting(spec, Dropped::Skipped, Waiting::is_queued);
-                self.give_up_all_but_last(spec, due, skipped);
+                self.supersede();
+                self.skip_waiting(Waiting::is_queued);
+                self.give_up_all_but_last(due, skipped);
                 return self.state.waiting.push_back(Waiting::Queued(Occurrence { at: due.last, manual }));
             }
         };
@@ -56,74 +105,48 @@ impl Change {
         for _ in self.state.queued()..bound + usize::from(starting) {
             let Some(span) = rest else { break };
             self.state.waiting.push_back(Waiting::Queued(Occurrence { at: span.first, manual }));
-            rest = beyond(spec, span, span.first);
+            rest = self.all_but_first(span);
         }
         if let Some(rest) = rest {
-            self.give_up(spec, rest, skipped);
+            self.give_up(rest, skipped);
         }
+    }
+
+    /// Cancels the running attempt, or gives up the retry that is waiting. Says whether there was either.
+    pub(in crate::jobs) fn supersede(&mut self) -> bool {
+        match &mut self.state.current {
+            Some(Current { phase: Phase::RunningSince(_), superseded, .. }) => *superseded = true,
+            &mut Some(Current { phase: Phase::RetryAt(_), occurrence, .. }) => {
+                self.state.current = None;
+                let why = if occurrence.manual { Dropped::SkippedManual } else { Dropped::Skipped };
+                self.give_up(Span::single(occurrence.at), why);
+            }
+            None => return false,
+        }
+        true
     }
 
     /// Takes the occurrence whose turn it is.
-    pub(super) fn take_waiting(&mut self, spec: &Spec) -> Option<Occurrence> {
-        loop {
-            let late = match self.state.waiting.pop_front()? {
-                Waiting::Queued(occurrence) => return Some(occurrence),
-                Waiting::Late(late) => late,
-            };
-            let (chosen, through) = self.choose(spec, late);
-            if let Some(rest) = beyond(spec, late, through) {
+    pub(super) fn take_waiting(&mut self) -> Option<Occurrence> {
+        let late = match self.state.waiting.pop_front()? {
+            Waiting::Queued(occurrence) => return Some(occurrence),
+            Waiting::Late(late) => late,
+        };
+        if let Some(rest) = self.all_but_first(late) {
+            let skips = matches!(self.spec().schedule.cadence(), Some(Cadence::SkipMissed(_)));
+            let is_far_behind = late.first < earlier(self.now, self.spec().misfire_threshold);
+            if skips && !(self.spec().misfire == Misfire::RunAll && is_far_behind) {
+                self.give_up(rest, Dropped::Missed);
+            } else {
                 self.state.waiting.push_front(Waiting::Late(rest));
             }
-            if let Some(at) = chosen {
-                return Some(Occurrence { at, manual: false });
-            }
         }
+        Some(Occurrence { at: late.first, manual: false })
     }
 
-    /// Which of the `late` occurrences runs now, and the last that this settles.
-    fn choose(&mut self, spec: &Spec, late: Span) -> (Option<Timestamp>, Timestamp) {
-        let line = self.misfire_line(spec);
-        let missed = || spec.schedule.span(late.first, late.last.min(line));
-        match (Some(spec.misfire).filter(|_| late.first <= line), spec.schedule.cadence()) {
-            (Some(Misfire::Skip), _) => {
-                let missed = missed();
-                self.give_up(spec, missed, Dropped::Missed);
-                (None, missed.last)
-            }
-            // `SkipMissed` would otherwise run twice: once for each side of the threshold.
-            (Some(Misfire::FireOnce), cadence) => {
-                let missed = if matches!(cadence, Some(Cadence::SkipMissed(_))) { late } else { missed() };
-                self.give_up_all_but_last(spec, missed, Dropped::Missed);
-                (Some(missed.last), missed.last)
-            }
-            (None, Some(Cadence::SkipMissed(_))) => {
-                if let Some(rest) = beyond(spec, late, late.first) {
-                    self.give_up(spec, rest, Dropped::Missed);
-                }
-                (Some(late.first), late.last)
-            }
-            (Some(Misfire::RunAll) | None, _) => (Some(late.first), late.first),
-        }
+    fn all_but_first(&self, span: Span) -> Option<Span> {
+        // A zone's rules may have changed since `last` was worked out.
+        let second = || self.timetable.after(span.first).map_or(span.last, |second| second.min(span.last));
+        (span.first < span.last).then(|| Span { first: second(), ..span })
     }
-
-    /// After a crash, what was queued has waited for a node and not for the job, so the misfire policy applies.
-    pub(super) fn misfire_queue(&mut self, spec: &Spec) {
-        let line = self.misfire_line(spec);
-        let misfired = |waiting: &Waiting| waiting.is_queued() && !waiting.is_manual() && waiting.span().last <= line;
-        let spared = match spec.misfire {
-            Misfire::RunAll => return,
-            Misfire::FireOnce if self.state.due_at().is_none_or(|next| next > line) => {
-                self.state.waiting.iter().copied().rfind(misfired)
-            }
-            Misfire::FireOnce | Misfire::Skip => None,
-        };
-        self.give_up_waiting(spec, Dropped::Missed, |waiting| misfired(waiting) && Some(*waiting) != spared);
-    }
-}
-
-/// What is left of `span` after its occurrence `through`.
-fn beyond(spec: &Spec, span: Span, through: Timestamp) -> Option<Span> {
-    let first = if through < span.last { spec.schedule.after(through)? } else { return None };
-    // A zone's rules may have changed since `last` was worked out.
-    Some(Span { first: first.min(span.last), ..span })
 }

@@ -1,77 +1,169 @@
 //! What the scheduler's calls do to a job.
 
-use super::{Change, Dropped};
-use crate::jobs::job::Spec;
-use crate::jobs::schedule::Span;
-use crate::jobs::{Error, Job, Overlap, Schedule};
+use std::time::Duration;
 
-impl Change {
-    /// Makes `new` the job, in place of a different `old` one if there is any.
-    pub(in crate::jobs) fn put(&mut self, old: Option<&Job>, new: &Job) -> Result<(), Error> {
-        let Spec { schedule, start_at, .. } = &new.spec;
-        let mut first = schedule.first(*start_at, self.now);
-        if let Some(old) = old.filter(|_| !self.state.removed) {
-            let same_work = (&old.spec.handler, &old.payload) == (&new.spec.handler, &new.payload);
-            let same_times = (&old.spec.schedule, &old.spec.start_at) == (schedule, start_at);
-            // A run that has started has the old work, so a `Once` with no start ahead needs another for the new.
-            let runs_again = !same_work && matches!(schedule, Schedule::Once(_)) && !self.state.has_start_ahead();
-            if same_times && !runs_again {
-                return Ok(());
-            }
-            self.skip_due(&old.spec);
-            // The past belongs to the old schedule, unless the job now asks for it.
-            let replays = old.spec.start_at == *start_at && !matches!(schedule, Schedule::Once(_));
-            if let Some(past) = first.filter(|&first| replays && first < self.now) {
-                first = schedule.after(schedule.span(past, self.now).last).or(schedule.first(None, self.now));
-            }
+use jiff::Timestamp;
+
+use super::change::{CLOCK_JITTER, Change, Dropped, first_on_grid};
+use crate::Cadence;
+use crate::jobs::job::{Job, Misfire, Overlap};
+use crate::jobs::schedule::{Schedule, Span, earlier, later};
+use crate::jobs::state::Waiting;
+use crate::jobs::timetable::Timetable;
+
+/// How many occurrences may wait for the rest of their shards to succeed. The oldest is then forgotten.
+const MOST_UNFINISHED: usize = 64;
+
+impl<'a> Change<'a> {
+    /// Makes `new` the job. Jobs that finished before `forgotten_before` may have been pruned.
+    pub(in crate::jobs) fn put(&mut self, new: &'a Job, forgotten_before: Timestamp) {
+        let (old, spec, timetable, now) = (self.spec(), &new.spec, Timetable::of(new), self.now);
+        let same_schedule = (&old.schedule, old.start_at) == (&spec.schedule, spec.start_at);
+        let same_times =
+            same_schedule && (old.spread, old.end_at, &old.except) == (spec.spread, spec.end_at, &spec.except);
+        let (was_there, mut first) = (!self.state.removed, timetable.first(now));
+        let same_once = old.is_once() && spec.is_once() && self.timetable.first(now) == first;
+        if (same_times || same_once) && (was_there || self.state.spent) {
+            (self.job, self.timetable) = (new, timetable);
+            (self.state.removed, self.state.spent) = (false, false);
+            return;
         }
-        if let (Schedule::Cron(cron, _), None) = (schedule, first) {
-            return Err(Error::Invalid(format!("job {:?}: `{cron}` matches no time in the future", new.id)));
+
+        let pending = self.state.next;
+        if was_there {
+            if old.is_once() {
+                self.call_off_retry();
+            }
+            self.skip_due();
         }
-        (self.state.next, self.state.removed) = (first, false);
-        Ok(())
+        if spec.recurs() {
+            // The past belongs to the old schedule, unless the job now asks for it. So does what a node has taken
+            // from that, even if this caller's clock has yet to get there.
+            let asks_for_past = spec.start_at.is_some() && (!was_there || old.start_at != spec.start_at);
+            let from = self.state.last.map_or(now, |last| last.max(now));
+            first = match spec.schedule {
+                _ if asks_for_past => first,
+                Schedule::Every(cadence) => {
+                    let keeps_phase = was_there && same_schedule && old.spread == spec.spread;
+                    match (cadence, if keeps_phase { pending.or(first) } else { first }) {
+                        (Cadence::FixedRate(period) | Cadence::SkipMissed(period), Some(at))
+                            if keeps_phase || at <= from =>
+                        {
+                            timetable.on_or_after(first_on_grid(at, period, from))
+                        }
+                        (_, Some(at)) if at < now => timetable.on_or_after(first_on_grid(now, cadence.period(), now)),
+                        (_, at) => at.and_then(|at| timetable.on_or_after(at)),
+                    }
+                }
+                _ => timetable.cron_after(from),
+            };
+            self.count_on_clock();
+        }
+        (self.job, self.timetable) = (new, timetable);
+        (self.state.next, self.state.removed, self.state.spent) = (first, false, false);
+        if spec.is_once()
+            && spec.misfire != Misfire::RunAll
+            && let Some(at) = self.state.next.take_if(|at| *at < forgotten_before)
+        {
+            self.give_up(Span::single(at), Dropped::Missed);
+        }
+        self.note_lateness();
     }
 
-    pub(in crate::jobs) fn remove(&mut self, spec: &Spec) {
+    fn call_off_retry(&mut self) {
+        match self.state.current.as_mut().filter(|current| !current.occurrence.manual) {
+            Some(current) => current.moved = true,
+            None => return,
+        }
+        if self.state.retry_at().is_some() {
+            self.supersede();
+        }
+    }
+
+    /// No node could have run a job before it was put or resumed, so that time counts towards a misfire.
+    fn note_lateness(&mut self) {
+        let spec = self.spec();
+        let cutoff = earlier(self.now, spec.misfire_threshold);
+        let runs_anyway = spec.misfire == Misfire::RunAll || (spec.misfire == Misfire::FireOnce && spec.is_once());
+        self.state.late_before = self.state.next.filter(|&next| next < cutoff && !runs_anyway).map(|_| cutoff);
+    }
+
+    pub(in crate::jobs) fn remove(&mut self) {
+        self.state.spent = self.spec().is_once() && self.state.next.is_none() && !self.state.has_scheduled_work();
         self.state.removed = true;
-        self.supersede(spec);
-        self.give_up_waiting(spec, Dropped::Skipped, |_| true);
-        self.skip_due(spec);
-        (self.state.next, self.state.paused) = (None, false);
+        self.supersede();
+        self.skip_waiting(|_| true);
+        self.skip_due();
+        (self.state.next, self.state.late_before, self.state.paused) = (None, None, false);
+        self.state.succeeded.clear();
     }
 
-    pub(in crate::jobs) fn pause(&mut self, spec: &Spec) {
+    pub(in crate::jobs) fn pause(&mut self) {
         self.state.paused = true;
-        if let Schedule::Once(_) = spec.schedule {
+        if self.spec().is_once() {
             // Its only occurrence is held back, not skipped.
-            let due = self.state.waiting.iter().position(|waiting| !waiting.is_manual());
+            let due = self.state.waiting.iter().position(Waiting::is_scheduled);
             let due = due.and_then(|place| self.state.waiting.remove(place));
             self.state.next = self.state.next.or(due.map(|due| due.span().first));
         }
-        self.give_up_waiting(spec, Dropped::Skipped, |waiting| !waiting.is_manual());
+        self.skip_waiting(Waiting::is_scheduled);
     }
 
-    pub(in crate::jobs) fn resume(&mut self, spec: &Spec) {
-        if self.state.paused && !matches!(spec.schedule, Schedule::Once(_)) {
-            self.skip_due(spec);
+    pub(in crate::jobs) fn resume(&mut self) {
+        if self.state.paused {
+            if !self.spec().is_once() {
+                self.skip_due();
+            }
+            self.note_lateness();
         }
         self.state.paused = false;
     }
 
-    /// Adds an occurrence now, and says whether the overlap policy kept it.
-    pub(in crate::jobs) fn trigger(&mut self, spec: &Spec) -> bool {
-        self.admit(spec, self.now);
+    /// The scheduled time for a trigger: now, or just after that of the last.
+    pub(in crate::jobs) fn trigger_time(&self) -> Timestamp {
+        let last = self.state.triggered_at.filter(|&last| last <= later(self.now, CLOCK_JITTER));
+        last.map_or(self.now, |last| later(last, Duration::from_micros(1)).max(self.now))
+    }
+
+    pub(in crate::jobs) fn trigger(&mut self, at: Timestamp) -> bool {
+        self.state.triggered_at = Some(at);
+        self.rerun(at)
+    }
+
+    /// Adds an occurrence with this scheduled time, and says whether the overlap policy kept it.
+    pub(in crate::jobs) fn rerun(&mut self, at: Timestamp) -> bool {
+        // What is due goes first. If the job is busy, only a node can tell an overlap from a misfire.
+        if self.state.current.is_none() && self.state.waiting.is_empty() {
+            self.admit(self.now);
+        }
         let before = self.state.queued();
-        self.overlap(spec, Span::single(self.now), true);
-        self.state.queued() > before || spec.overlap == Overlap::Replace
+        self.overlap(Span::single(at), true);
+        self.count_on_clock();
+        self.state.queued() > before || self.spec().overlap == Overlap::Replace
+    }
+
+    /// Notes that one shard of an occurrence has succeeded, and says whether it was the last to.
+    pub(in crate::jobs) fn shard_succeeded(&mut self, at: Timestamp, shard: u16) -> bool {
+        let (shards, all) = (self.spec().shards, &mut self.state.succeeded);
+        let place = all.iter().position(|(time, done)| *time == at && !done.contains(&shard)).unwrap_or_else(|| {
+            all.drain(..all.len().saturating_sub(MOST_UNFINISHED - 1));
+            all.push((at, Vec::new()));
+            all.len() - 1
+        });
+        all[place].1.push(shard);
+        let is_complete = all[place].1.iter().filter(|&&done| done < shards).count() == usize::from(shards);
+        if is_complete {
+            all.remove(place);
+        }
+        is_complete
     }
 
     /// Gives up what the schedule has made due and has not started.
-    fn skip_due(&mut self, spec: &Spec) {
-        let due = self.take_due(spec, self.now);
-        self.give_up_waiting(spec, Dropped::Skipped, |waiting| !waiting.is_manual());
+    fn skip_due(&mut self) {
+        let due = self.take_due(self.now);
+        self.skip_waiting(Waiting::is_scheduled);
         if let Some(due) = due {
-            self.give_up(spec, due, Dropped::Skipped);
+            self.give_up(due, Dropped::Skipped);
         }
     }
 }

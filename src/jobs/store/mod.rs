@@ -14,7 +14,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
-pub(super) use connection::{Backend, Connection, Head, Peek, Queue, Swap};
+pub(super) use connection::{Backend, Connection, Head, Queue, Swap};
 #[cfg(test)]
 pub(super) use memory::Memory;
 pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};

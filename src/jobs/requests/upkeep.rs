@@ -1,0 +1,104 @@
+//! The work that any node does for all: applying commands, repairing stranded jobs and pruning.
+
+use std::time::Duration;
+
+use crate::jobs::clock::Clock;
+use crate::jobs::entry::Entry;
+use crate::jobs::error::Error;
+use crate::jobs::format::{decode, encode};
+use crate::jobs::report::Report;
+use crate::jobs::retention::{PruneClock, Retention};
+use crate::jobs::rules::{CLOCK_JITTER, Change};
+use crate::jobs::schedule::{earlier, later};
+use crate::jobs::status;
+use crate::jobs::store::{Connection, NodeId, Swap};
+use crate::jobs::transaction::{Editor, Effects};
+
+/// The most rows that one commit repairs or prunes.
+const ROWS: usize = 1000;
+const PRUNE_CLOCK: &str = "prune_clock";
+
+#[derive(Debug)]
+pub(in crate::jobs) enum Upkeep {
+    Commands(Retention),
+    /// With the names of the nodes that were lately alive.
+    Repair {
+        kept: usize,
+        names: Vec<(NodeId, String)>,
+    },
+    /// With the time that has passed since this node last pruned.
+    Prune {
+        age: Duration,
+        elapsed: Duration,
+    },
+    FindUnserved,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::jobs) struct UpkeepDone {
+    /// There may be more of the same to do.
+    pub more: bool,
+    pub effects: Effects,
+    pub unserved: Option<Vec<String>>,
+}
+
+impl Upkeep {
+    pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<UpkeepDone, Error> {
+        match self {
+            Upkeep::Commands(retention) => {
+                let (reached, effects) = Editor { clock, retention }.commit_commands(store)?;
+                Ok(UpkeepDone { more: reached.is_some() || effects.adds_commands, effects, unserved: None })
+            }
+            Upkeep::Repair { kept, names } => repair(store, clock, kept, &names),
+            Upkeep::Prune { age, elapsed } => {
+                Ok(UpkeepDone { more: prune(store, clock, age, elapsed)?, ..UpkeepDone::default() })
+            }
+            Upkeep::FindUnserved => {
+                let unserved = Some(status::health(store, clock.wall())?.unserved_handlers);
+                Ok(UpkeepDone { unserved, ..UpkeepDone::default() })
+            }
+        }
+    }
+}
+
+/// Frees the jobs of dead nodes, and brings back those that a step back of the clock has left in the future.
+fn repair(
+    store: &mut dyn Connection,
+    clock: &Clock,
+    kept: usize,
+    names: &[(NodeId, String)],
+) -> Result<UpkeepDone, Error> {
+    let now = clock.wall();
+    let mut rows = store.stranded(later(now, CLOCK_JITTER), ROWS)?;
+    let mut done = UpkeepDone { more: rows.len() >= ROWS, ..UpkeepDone::default() };
+    if rows.is_empty() {
+        return Ok(done);
+    }
+    rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+    let plans = rows.into_iter().map(|row| match Entry::read(row) {
+        Ok(entry) => {
+            let mut change = Change::new(&entry.job, entry.state.clone(), now);
+            change.crash();
+            let name = names.iter().find(|(id, _)| Some(*id) == entry.owner).map(|(_, name)| name);
+            change.records.iter_mut().for_each(|new| new.record.node = name.cloned());
+            (entry.write(&mut change, None), change.records.into_iter().map(Report::Recorded).collect())
+        }
+        Err(bad) => (bad.set_aside(now), vec![bad.report()]),
+    });
+    let (writes, reports): (Vec<_>, Vec<Vec<_>>) = plans.unzip();
+    let made = reports.into_iter().zip(store.write(&writes, kept)?).filter(|(_, is_made)| *is_made);
+    done.effects =
+        Effects { wakes: true, reports: made.flat_map(|(reports, _)| reports).collect(), ..Effects::default() };
+    Ok(done)
+}
+
+fn prune(store: &mut dyn Connection, clock: &Clock, age: Duration, elapsed: Duration) -> Result<bool, Error> {
+    let (old, now) = (store.values(&[PRUNE_CLOCK])?.pop().flatten(), clock.wall());
+    let stored = old.as_deref().and_then(|json| decode::<PruneClock>(json).ok());
+    let new = stored.map_or(PruneClock::new(now), |stored| stored.read(now, elapsed));
+    if stored != Some(new) {
+        store.swap(&[Swap { name: PRUNE_CLOCK.to_owned(), old, new: encode(&new) }])?;
+    }
+    // A first reading has nothing to be checked against.
+    Ok(stored.is_some() && store.prune(earlier(new.trusted, age), ROWS)?)
+}

@@ -1,0 +1,193 @@
+//! A change in the making: its records, and what it does first if the clock or the zone data have changed.
+
+use std::mem;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::Cadence;
+use crate::jobs::job::{Job, Spec};
+use crate::jobs::record::{Outcome, Record};
+use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later, next_run};
+use crate::jobs::state::{Phase, State, Verdict, Waiting};
+use crate::jobs::timetable::Timetable;
+
+/// Readings of the clock by different nodes may differ by this much with no step between them.
+pub(in crate::jobs) const CLOCK_JITTER: Duration = Duration::from_secs(1);
+/// A larger step back is a correction: the times that it brings round again have not really been.
+const CORRECTION: Duration = Duration::from_secs(3 * 3600);
+
+/// A change to one row, to be committed as a whole or not at all.
+pub(in crate::jobs) struct Change<'a> {
+    pub job: &'a Job,
+    pub state: State,
+    /// Whoever writes them adds the shard and the node.
+    pub records: Vec<Recorded>,
+    pub now: Timestamp,
+    pub(super) timetable: Timetable<'a>,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::jobs) struct Recorded {
+    pub record: Record,
+    /// Whether the occurrence will be tried again.
+    pub retries: bool,
+}
+
+/// Why occurrences will not run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dropped {
+    Missed,
+    Skipped,
+    SkippedManual,
+}
+
+impl<'a> Change<'a> {
+    pub(in crate::jobs) fn new(job: &'a Job, state: State, now: Timestamp) -> Self {
+        let mut change = Change { job, state, records: Vec::new(), now, timetable: Timetable::of(job) };
+        if let Some(counted_at) = change.state.counted_at.filter(|&at| at > later(now, CLOCK_JITTER)) {
+            change.follow_step_back(counted_at.duration_since(now).unsigned_abs());
+        }
+        let State { next, last, .. } = change.state;
+        change.state.next = next.and_then(|next| change.timetable.realigned(next, last));
+        change
+    }
+
+    pub(super) fn spec(&self) -> &'a Spec {
+        &self.job.spec
+    }
+
+    fn follow_step_back(&mut self, step: Duration) {
+        let (now, timetable, schedule) = (self.now, self.timetable, &self.spec().schedule);
+        let state = &mut self.state;
+        let is_correction = step > CORRECTION || state.last > Some(later(now, CORRECTION));
+        state.counted_at = Some(now);
+        state.late_before = state.late_before.map(|at| earlier(at, step));
+        if let Some(Phase::RetryAt(at)) = state.current.as_mut().map(|current| &mut current.phase) {
+            *at = earlier(*at, step);
+        }
+        if is_correction {
+            // These were never really due. The schedule will bring them when they are.
+            for mut waiting in mem::take(&mut state.waiting) {
+                match &mut waiting {
+                    early if early.is_scheduled() && early.span().first > now => {
+                        state.next = state.next.or(Some(early.span().first));
+                        continue;
+                    }
+                    Waiting::Late(span) if span.last > now => *span = timetable.span(span.first, now),
+                    _ => {}
+                }
+                state.waiting.push_back(waiting);
+            }
+        }
+        match schedule {
+            _ if state.removed => state.last = state.last.filter(|_| !is_correction),
+            Schedule::Cron(..) => {
+                state.last = state.last.filter(|&last| !is_correction || last <= now);
+                if state.next.is_none_or(|next| next > now) {
+                    state.next = timetable.cron_after(state.last.map_or(now, |last| last.max(now)));
+                }
+            }
+            &Schedule::Every(cadence) => {
+                let on_grid = matches!(cadence, Cadence::FixedRate(_) | Cadence::SkipMissed(_));
+                let (latest, last) = (later(now, cadence.period()), state.last.take());
+                let awaits_run = state.next.is_none() && !on_grid && state.has_scheduled_work();
+                if !awaits_run && state.next.is_none_or(|next| next > latest) {
+                    // After a small step the old grid would repeat scheduled times that have really been.
+                    let grid = state.next.or(last).filter(|_| on_grid && is_correction);
+                    state.next =
+                        timetable.on_or_after(grid.map_or(latest, |at| first_on_grid(at, cadence.period(), now)));
+                }
+            }
+            Schedule::Once(_) | Schedule::Manual => {}
+        }
+    }
+
+    /// Notes that a time in the state now rests on this reading of the clock.
+    pub(super) fn count_on_clock(&mut self) {
+        self.state.counted_at = self.state.counted_at.max(Some(self.now));
+    }
+
+    /// A record, for its caller to fill in further.
+    pub(super) fn record(&mut self, scheduled_at: Timestamp, outcome: Outcome) -> &mut Recorded {
+        self.state.records = self.state.records.wrapping_add(1);
+        self.state.result = Some(match outcome {
+            Outcome::Succeeded => Verdict::Ok,
+            Outcome::Failed(_) => Verdict::Failed,
+            Outcome::TimedOut => Verdict::TimedOut,
+            Outcome::Cancelled => Verdict::Cancelled,
+            Outcome::Interrupted => Verdict::Interrupted,
+            Outcome::Missed { .. } => Verdict::Missed,
+            Outcome::Skipped { .. } => Verdict::Skipped,
+        });
+        let record = Record {
+            job_id: self.job.id.clone(),
+            shard: 0,
+            scheduled_at,
+            outcome,
+            attempt: 0,
+            started_at: None,
+            ended_at: self.now,
+            manual: false,
+            node: None,
+        };
+        self.records.push_mut(Recorded { record, retries: false })
+    }
+
+    pub(super) fn give_up(&mut self, span: Span, why: Dropped) {
+        let (through, count) = (span.last, self.timetable.count(span));
+        let outcome = match why {
+            Dropped::Missed => Outcome::Missed { through, count },
+            Dropped::Skipped | Dropped::SkippedManual => Outcome::Skipped { through, count },
+        };
+        self.record(span.first, outcome).record.manual = why == Dropped::SkippedManual;
+        if why != Dropped::SkippedManual {
+            self.count_from(self.now);
+        }
+    }
+
+    pub(super) fn give_up_all_but_last(&mut self, span: Span, why: Dropped) {
+        if span.first < span.last {
+            self.give_up(self.timetable.span(span.first, just_before(span.last)), why);
+        }
+    }
+
+    pub(super) fn skip_waiting(&mut self, mut unwanted: impl FnMut(&Waiting) -> bool) {
+        for waiting in mem::take(&mut self.state.waiting) {
+            match (unwanted(&waiting), waiting.is_scheduled()) {
+                (true, true) => self.give_up(waiting.span(), Dropped::Skipped),
+                (true, false) => self.give_up(waiting.span(), Dropped::SkippedManual),
+                (false, _) => self.state.waiting.push_back(waiting),
+            }
+        }
+    }
+
+    /// `SinceStart` and `SinceEnd` have no next occurrence until the last has started, ended or been given up.
+    pub(super) fn count_from(&mut self, event: Timestamp) {
+        if let Some(Cadence::SinceStart(period) | Cadence::SinceEnd(period)) = self.spec().schedule.cadence()
+            && self.state.next.is_none()
+            && !self.state.removed
+        {
+            self.state.next = self.timetable.on_or_after(later(event, period));
+            self.count_on_clock();
+        }
+    }
+
+    /// Takes from the schedule all that is due by `until`.
+    pub(super) fn take_due(&mut self, until: Timestamp) -> Option<Span> {
+        let due = self.timetable.span(self.state.next.filter(|&next| next <= until)?, until);
+        self.state.next = self.timetable.after(due.last);
+        if self.spec().recurs() {
+            self.state.last = Some(due.last);
+            self.count_on_clock();
+        }
+        Some(due)
+    }
+}
+
+/// The first time after `now` on the grid through `at`, which may be earlier or later.
+pub(super) fn first_on_grid(at: Timestamp, period: Duration, now: Timestamp) -> Timestamp {
+    let behind = (now.as_nanosecond() - at.as_nanosecond()).rem_euclid(period.as_nanos() as i128);
+    let previous = earlier(now, Duration::from_nanos_u128(behind as u128));
+    next_run(Cadence::FixedRate(period), previous, previous)
+}
