@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tickwheel::cron::Cron;
-use tickwheel::jiff::tz::TimeZone;
+use tickwheel::jiff::{civil::date, tz::TimeZone};
 
 use crate::database;
 use crate::world::*;
@@ -40,43 +40,23 @@ on_both_stores!(
         assert_eq!(node.story("period"), ["10..20 skipped"]);
     }
 
-    fn a_finished_once_runs_again_only_for_new_work(world: &World) {
-        let node = world.node();
-        let job = once("job", "quick", 0);
-        for (job, runs) in [
-            (job.clone(), 1),
-            (job.clone().timeout(secs(1)), 1),
-            (job.payload("more"), 2),
-            (once("job", "quick", -1), 3),
-        ] {
-            node.put(job).unwrap();
-            world.settle();
-            assert_eq!(world.runs("job").len(), runs);
-        }
-    }
-
-    fn new_work_for_a_once_that_is_running_runs_after_it(world: &World) {
-        let node = world.node();
-        node.put(once("job", "held", 0).payload("old")).unwrap();
-        world.settle();
-        node.put(once("job", "held", 0).payload("new")).unwrap();
-        node.put(once("job", "held", 0).payload("newer")).unwrap();
-        world.run_to(10);
-        world.release();
-        world.release();
-        assert_eq!(world.calls("job").iter().map(|call| &*call.payload).collect::<Vec<_>>(), [&b"old"[..], b"newer"]);
-    }
-
     fn a_retry_outlives_a_change_and_has_the_new_payload(world: &World) {
         let node = world.node();
-        let job = |id, time| once(id, "fail", time).retry(1, secs(2));
-        node.put_all([job("reworded", 0), job("moved", 0)]).unwrap();
+        let job = once("job", "fail", 0).retry(1, secs(2));
+        node.put(job.clone()).unwrap();
         world.run_to(1);
-        node.put_all([job("reworded", 0).payload("new"), job("moved", 60).payload("new")]).unwrap();
+        node.put(job.payload("new")).unwrap();
         world.run_to(10);
-        for id in ["reworded", "moved"] {
-            assert_eq!((world.runs(id), &*world.calls(id)[1].payload), (vec![0.0, 0.0], &b"new"[..]));
-        }
+        assert_eq!((world.runs("job"), &*world.calls("job")[1].payload), (vec![0.0, 0.0], &b"new"[..]));
+    }
+
+    fn a_cron_job_with_no_future_is_accepted_and_finished(world: &World) {
+        let node = world.node();
+        let jobs = [cron("past", "quick", "0 0 0 1 1 ? 2020"), cron("never", "quick", "0 0 0 30 2 ?")];
+        node.put_all(jobs.into_iter().chain([every("other", "quick", 1)])).unwrap();
+        world.run_to(1);
+        assert_eq!(["past", "never"].map(|id| node.state(id)), [const { JobState::Finished { outcome: None } }; 2]);
+        assert_eq!((world.all_calls().len(), world.runs("other")), (1, vec![1.0]));
     }
 
     fn a_cron_job_that_has_finished_may_be_put_with_another_payload(world: &World) {
@@ -183,7 +163,6 @@ on_both_stores!(
 
     fn a_bad_job_is_refused_with_the_reason_and_so_is_its_batch(world: &World) {
         let node = world.node();
-        let cron = |text, zone| Job::new("z", "quick", Schedule::Cron(Cron::unix(text).unwrap(), zone));
         for (job, reason) in [
             (every("", "quick", 1), "id is 0 bytes"),
             (every(&"x".repeat(256), "quick", 1), "256 bytes long, but must be 1 to 255"),
@@ -193,7 +172,13 @@ on_both_stores!(
             (every("z", "quick", 1).payload(vec![0; 65_537]), "65537, but must be from 0 to 65536"),
             (every("z", "quick", 1).overlap(Overlap::Queue(usize::MAX)), "queue's bound"),
             (every("z", "quick", 1).timeout(Duration::ZERO), "timeout"),
-            (cron("0 0 30 2 *", TimeZone::UTC), "no time in the future"),
+            (every("z", "quick", 1).shards(0), "shards"),
+            (every("z", "quick", 1).shards(1001), "1000"),
+            (every("z", "quick", 1).spread(Duration::MAX), "spread"),
+            (every("z", "quick", 1).then("z"), "itself"),
+            (every("z", "quick", 1).then(""), "0 bytes"),
+            ((0..17).fold(every("z", "quick", 1), |job, n| job.then(&n.to_string())), "16"),
+            (every("z", "quick", 1).except((1000..2001).map(|year| date(year, 1, 1))), "1000"),
         ] {
             let error = node.put_all((0..600).map(|n| every(&n.to_string(), "quick", 1)).chain([job])).unwrap_err();
             assert!(matches!(&error, Error::Invalid(message) if message.contains(reason)), "{error}");
@@ -213,6 +198,9 @@ on_both_stores!(
             (builder().read_ahead(Duration::ZERO), "read_ahead"),
             (builder().batch(0), "batch"),
             (builder().threads(0), "threads"),
+            (builder().concurrency("one", 0), "concurrency"),
+            (builder().concurrency("two", 1), "\"two\""),
+            (builder().name(""), "name"),
             (builder().keep_history(Duration::MAX, 0), "history"),
             (builder().handler("one", |_| Ok(())), "two handlers are named \"one\""),
         ] {
@@ -220,28 +208,13 @@ on_both_stores!(
         }
     }
 
-    fn history_is_bounded_in_number_and_age_and_finished_jobs_go_with_it(world: &World) {
-        let node = world.node_with(&["quick"], |builder| builder.keep_history(secs(1000), 10));
-        let manual = Job::new("manual", "quick", Schedule::Manual);
-        node.put_all([every("busy", "quick", 1).misfire(Misfire::RunAll), once("once", "quick", 1), manual]).unwrap();
-        world.jump_to(200);
-        assert_eq!(node.story("busy"), (191..=200).map(|n| format!("{n} succeeded")).collect::<Vec<_>>());
-        assert!(world.database.count("tickwheel_history") < 10 + 64);
-        node.remove("busy").unwrap();
-        world.settle();
-        world.jump_to(1199);
-        assert_eq!((node.story("once").len(), node.story("busy").len(), node.jobs().unwrap().len()), (1, 10, 2));
-        world.jump_to(1210);
-        assert_eq!((world.database.count("tickwheel_history"), world.database.count("tickwheel_jobs")), (0, 1));
-    }
-
     fn the_tables_share_a_database_and_a_newer_format_is_refused(world: &World) {
         world.database.sql("CREATE TABLE jobs (name text); INSERT INTO jobs VALUES ('mine')");
         world.client().put(every("job", "quick", 1)).unwrap();
-        world.database.sql("UPDATE tickwheel_format SET version = 2");
-        assert!(matches!(database::open(&world.database.address), Err(Error::Version { found: 2 })));
+        world.database.sql("UPDATE tickwheel_format SET version = 3");
+        assert!(matches!(database::open(&world.database.address), Err(Error::Version { found: 3 })));
         assert_eq!(
-            ["jobs", "tickwheel_jobs", "tickwheel_format WHERE version = 2"].map(|rows| world.database.count(rows)),
+            ["jobs", "tickwheel_jobs", "tickwheel_format WHERE version = 3"].map(|rows| world.database.count(rows)),
             [1; 3]
         );
     }
@@ -274,7 +247,7 @@ on_both_stores!(
             scheduler.pause("job")?;
             scheduler.resume("job")?;
             scheduler.trigger_now("job")?;
-            has_run.recv().unwrap();
+            has_run.recv_timeout(PATIENCE).unwrap();
             scheduler.shutdown()?;
             Ok::<_, Error>((scheduler.jobs()?.len(), scheduler.history("job")?.len(), scheduler.remove("job")?))
         };

@@ -1,7 +1,6 @@
 //! Handlers that fail, and a database that does.
 
-use std::sync::{Arc, Mutex};
-use std::{fmt, io};
+use std::error::Error as _;
 
 use crate::ledger::balance;
 use crate::world::*;
@@ -77,7 +76,7 @@ on_both_stores!(
         world.run_to(57);
         for id in &ids {
             balance(&node, id, secs(1), at(1), at(57));
-            assert_eq!(world.runs(id), (1..=5).chain(50..=57).map(f64::from).collect::<Vec<_>>());
+            assert_eq!(world.runs(id), (1..=5).chain(55..=57).map(f64::from).collect::<Vec<_>>());
         }
     }
 
@@ -95,53 +94,73 @@ on_both_stores!(
 
     fn an_outage_is_reported_through_tracing_and_by_shutdown(world: &World) {
         let node = world.node();
-        let log = Log::default();
-        let writer = log.clone();
-        let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+        world.settle();
         world.database.sql("ALTER TABLE tickwheel_nodes RENAME TO away");
-        let error = tracing::subscriber::with_default(subscriber, || node.shutdown()).unwrap_err();
-        assert!(matches!(&error, Error::Database(cause) if cause.contains("tickwheel_nodes")), "{error}");
-        assert!(log.to_string().contains("WARN") && log.to_string().contains("tickwheel_nodes"), "{log}");
+        node.put(once("job", "quick", 0)).unwrap();
+        world.run_to(1);
+        assert!(world.log.has(&["WARN", "tickwheel_nodes"]), "{}", world.log);
+        let error = node.shutdown().unwrap_err();
+        assert!(matches!(&error, Error::Database(cause) if cause.to_string().contains("tickwheel_nodes")), "{error}");
     }
 
-    fn a_job_that_cannot_be_read_harms_no_other_and_can_be_replaced_or_removed(world: &World) {
-        let node = world.node();
-        node.put_all(["bad", "worse", "good"].map(|id| every(id, "quick", 1))).unwrap();
-        world.database.sql("UPDATE tickwheel_jobs SET spec = '{}' WHERE id <> 'good'");
-        world.run_to(2);
-        assert!(matches!(node.job("bad"), Err(Error::Unreadable { id, .. }) if id == "bad"));
-        node.put(every("bad", "quick", 1)).unwrap();
-        assert!(node.remove("worse").unwrap());
-        world.run_to(3);
-        assert_eq!((world.runs("good"), world.runs("bad")), (vec![1.0, 2.0, 3.0], vec![3.0]));
-        assert_eq!(node.jobs().unwrap().len(), 2);
+    fn an_error_keeps_its_cause_and_says_whether_to_try_again(world: &World) {
+        let node = world.client();
+        assert!(!node.pause("job").unwrap_err().is_transient());
+        assert!(!node.put(every("", "quick", 1)).unwrap_err().is_transient());
+        world.database.sql("ALTER TABLE tickwheel_jobs RENAME TO away");
+        let error = node.pause("job").unwrap_err();
+        let source = error.source().unwrap();
+        assert!(source.is::<rusqlite::Error>() || source.is::<postgres::Error>(), "{source:?}");
     }
 
-    fn a_job_whose_state_cannot_be_read_starts_afresh_when_it_is_put(world: &World) {
+    fn a_timeout_is_recorded_while_the_handler_still_blocks(world: &World) {
         let node = world.node();
-        node.put(every("job", "quick", 10)).unwrap();
-        world.database.sql("UPDATE tickwheel_jobs SET state = 'damaged'");
-        node.put(every("job", "quick", 10)).unwrap();
+        node.put(once("job", "held", 0).timeout(secs(10)).retry(1, secs(1))).unwrap();
+        world.run_to(9.999);
+        assert_eq!(node.history("job").unwrap(), []);
         world.run_to(10);
-        assert_eq!(world.runs("job"), [10.0]);
+        assert_eq!(node.story("job"), ["0 timedout"]);
+        assert_eq!(node.history("job").unwrap()[0].ended_at, at(10));
+        assert!(world.log.has(&["WARN", "job"]), "{}", world.log);
+
+        // The retry does not run beside it.
+        world.jump_to(DAY);
+        assert_eq!(world.starts("job"), [0.0]);
+        world.release();
+        world.run_to(DAY + 1.0);
+        world.release();
+        assert_eq!(node.story("job"), ["0 timedout", "0 succeeded"]);
+    }
+
+    fn a_node_goes_on_after_a_panic_in_its_log(world: &World) {
+        let node = world.node();
+        node.put_all([every("job", "quick", 1), once("late", "quick", -60).misfire(Misfire::Skip)]).unwrap();
+        node.put_all([once("failing", "fail", 2), once("timed", "held", 1).timeout(secs(2))]).unwrap();
+        world.log.panic_on_warnings(true);
+        world.run_to(4);
+        world.log.panic_on_warnings(false);
+        assert!(world.log.has(&["WARN"]));
+        world.release();
+        world.run_to(8);
+        balance(&node, "job", secs(1), at(1), at(8));
+        assert!(node.health().is_ok() && world.runs("job").ends_with(&[6.0, 7.0, 8.0]), "{:?}", node.story("job"));
+    }
+
+    fn a_run_that_keeps_losing_its_node_is_given_up(world: &World) {
+        world.client().put(every("job", "held", 100).start_at(at(0)).retry(9, secs(1))).unwrap();
+        let mut node = world.node();
+        world.settle();
+        let mut dead = Vec::new();
+        for _ in 0..5 {
+            world.kill(&node);
+            dead.push(std::mem::replace(&mut node, world.node()));
+            world.run_to(world.now() + 2.0);
+        }
+        assert!(world.starts("job")[1] <= 1.0, "the first rerun is not delayed: {:?}", world.starts("job"));
+        let story = node.story("job");
+        assert_eq!((world.runs("job"), &story[..4]), (vec![0.0; 5], &["0 interrupted"; 4].map(String::from)[..]));
+        assert!(story.len() == 5 && story[4].starts_with("0 failed: given up"), "{story:?}");
+        world.stride_to(100);
+        assert_eq!(world.runs("job")[5..], [100.0]);
     }
 );
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl fmt::Display for Log {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&String::from_utf8_lossy(&self.0.lock().unwrap()))
-    }
-}

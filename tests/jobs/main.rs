@@ -25,14 +25,27 @@ macro_rules! on_both_stores {
     )*};
 }
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod calls;
 #[cfg(all(unix, feature = "postgres"))]
 mod connecting;
+mod clocks;
+mod commands;
+mod damage;
 mod database;
+#[cfg(unix)]
+mod deploy;
 mod failures;
 mod files;
+mod groups;
 mod ledger;
+mod log;
+mod misfires;
 mod nodes;
+mod once;
+mod operating;
+mod options;
 mod overlap;
 #[cfg(all(unix, feature = "postgres"))]
 mod private;
@@ -40,9 +53,10 @@ mod private;
 mod processes;
 #[cfg(feature = "postgres")]
 mod relay;
+mod retention;
 mod schedules;
 #[cfg(feature = "postgres")]
 mod server;
-#[cfg(feature = "postgres")]
-mod spare;
+mod sharing;
+mod stopping;
 mod world;

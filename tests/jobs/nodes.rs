@@ -1,10 +1,6 @@
-//! Several schedulers on one store: sharing work, handing it back, and losing it.
-
-use std::sync::mpsc;
-use std::thread;
+//! Several schedulers on one store: changing each other's work, and losing it.
 
 use tickwheel::Timer;
-use tickwheel::jiff::Timestamp;
 
 use crate::world::*;
 
@@ -22,7 +18,7 @@ on_both_stores!(
         assert_eq!(nodes, [quick.number, quick.number, other.number, other.number]);
     }
 
-    fn a_change_from_any_node_stops_a_trigger_that_was_read_ahead(world: &World) {
+    fn a_change_from_any_node_stops_a_trigger_that_is_about_to_start(world: &World) {
         let (node, other) = (world.node(), world.client());
         for (caller, start) in [(&node, 0.0), (&other, 10.0)] {
             let [paused, removed, moved, reworded] =
@@ -30,7 +26,6 @@ on_both_stores!(
             node.put_all([&paused, &removed, &moved, &reworded].map(|id| once(id, "quick", start + 2.0))).unwrap();
             // So late that the node's alarms come before its next look at the tables.
             world.run_to(start + 1.999);
-            assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NOT NULL"), 4);
             caller.pause(&paused).unwrap();
             assert!(caller.remove(&removed).unwrap());
             caller.put(once(&moved, "quick", start + 9.0)).unwrap();
@@ -88,7 +83,7 @@ on_both_stores!(
         world.freeze(&node, || {
             world.run_to(10);
             assert_eq!(world.all_calls().len(), 2, "the lease still stands");
-            world.expire_oldest_lease();
+            world.expire_lease(&node);
             world.run_to(10.5);
         });
         world.run_to(10.9);
@@ -109,91 +104,6 @@ on_both_stores!(
         node.put(once("after", "quick", 11)).unwrap();
         world.run_to(11);
         assert_eq!(world.calls("after")[0].node, node.number);
-    }
-
-    fn shutdown_hands_back_at_once(world: &World) {
-        let node = world.node();
-        node.put(every("job", "quick", 1)).unwrap();
-        world.run_to(1);
-        let other = world.node();
-        node.shutdown().unwrap();
-        node.shutdown().unwrap();
-        assert_eq!(world.database.count("tickwheel_nodes"), 1);
-        world.run_to(2);
-        let calls: Vec<_> = world.calls("job").iter().map(|call| (call.node, call.started)).collect();
-        assert_eq!(calls, [(node.number, 1.0), (other.number, 2.0)]);
-    }
-
-    fn a_run_that_shutdown_cancels_is_run_again_once_it_has_ended(world: &World) {
-        let node = world.node();
-        node.put(once("job", "held", 0)).unwrap();
-        world.settle();
-        let other = world.node();
-        drop(node);
-        world.run_to(1);
-        assert_eq!(world.runs("job"), [0.0]);
-        world.release();
-        world.run_to(2);
-        world.release();
-        assert_eq!(other.story("job"), ["0 interrupted", "0 succeeded"]);
-    }
-
-    fn shutdown_waits_for_a_handler_and_records_its_end(world: &World) {
-        let (started, has_started) = mpsc::channel();
-        let handler = move |trigger: &Trigger| {
-            started.send(())?;
-            while !trigger.is_cancelled() {
-                thread::sleep(secs(0.001));
-            }
-            Ok(())
-        };
-        let scheduler = Scheduler::builder(world.database.store()).handler("long", handler).start().unwrap();
-        scheduler.put(Job::new("job", "long", Schedule::Once(Timestamp::now()))).unwrap();
-        has_started.recv().unwrap();
-        scheduler.shutdown().unwrap();
-        assert_eq!(scheduler.history("job").unwrap()[0].outcome, Outcome::Interrupted);
-        assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NULL"), 1);
-    }
-
-    fn shutdown_needs_no_further_turn_of_a_manual_timer(world: &World) {
-        for turns in 0..6 {
-            let (timer, mut driver) = Timer::builder().clock(world.clock.clone()).manual().unwrap();
-            let node =
-                Scheduler::builder(world.database.store()).timer(timer).handler("quick", |_| Ok(())).start().unwrap();
-            node.put(once(&turns.to_string(), "quick", 0)).unwrap();
-            (0..turns).for_each(|_| _ = driver.turn());
-            node.shutdown().unwrap();
-        }
-        let node = world.node();
-        world.settle();
-        for id in 0..6 {
-            assert_eq!(node.story(&id.to_string()).iter().filter(|record| *record == "0 succeeded").count(), 1);
-        }
-    }
-
-    fn a_handler_may_make_any_call_and_shut_its_scheduler_down(world: &World) {
-        let handler = |trigger: &Trigger| {
-            let scheduler = trigger.scheduler();
-            scheduler.put(once("next", "quick", 1))?;
-            scheduler.remove(trigger.job_id())?;
-            Ok(scheduler.shutdown()?)
-        };
-        let node = world.node_with(&["quick"], |builder| builder.handler("last", handler));
-        node.put(once("job", "last", 0)).unwrap();
-        world.run_to(2);
-        assert_eq!((node.story("job"), node.next("next")), (vec!["0 succeeded".to_owned()], Some(1.0)));
-        assert_eq!(world.database.count("tickwheel_nodes"), 0);
-    }
-
-    fn a_new_node_is_offered_the_jobs_that_are_always_due(world: &World) {
-        let node = world.node();
-        node.put(every("job", "quick", 4)).unwrap();
-        world.run_to(4);
-        let other = world.node();
-        // Past the longest tenure; then the other node is the first to look.
-        world.jump_to(2000);
-        world.freeze(&node, || world.run_to(2004));
-        assert_eq!(world.calls("job").last().map(|call| (call.node, call.started)), Some((other.number, 2004.0)));
     }
 
     fn a_node_whose_timer_is_full_hands_its_jobs_back(world: &World) {

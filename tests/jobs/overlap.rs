@@ -1,4 +1,4 @@
-//! Occurrences that find their job busy, and jobs that compete for threads.
+//! Occurrences that find their job busy.
 
 use crate::ledger::balance;
 use crate::world::*;
@@ -92,32 +92,5 @@ on_both_stores!(
         world.settle();
         world.release();
         assert_eq!(world.runs("job"), [1.0, 2.0, 3.0]);
-    }
-
-    fn a_handler_with_a_backlog_does_not_starve_another(world: &World) {
-        let node = world.node_with(&["quick", "held"], |builder| builder.threads(2).batch(5));
-        node.put_all((0..50).map(|n| once(&format!("slow {n}"), "held", 0))).unwrap();
-        node.put(every("quick", "quick", 1)).unwrap();
-        world.run_to(3);
-        assert_eq!(world.starts("quick"), [1.0, 2.0, 3.0]);
-        assert_eq!(world.all_calls().len(), 3 + 2);
-        // Most of the backlog is left for other nodes.
-        assert!(world.database.count("tickwheel_jobs WHERE owner IS NULL") >= 35);
-    }
-
-    fn slow_jobs_do_not_starve_quick_ones_of_the_same_handler(world: &World) {
-        let node = world.node_with(&["held"], |builder| builder.threads(2).batch(2));
-        node.put_all([every("slow a", "held", 1), every("slow b", "held", 1)]).unwrap();
-        world.run_to(2);
-        world.release();
-        node.put(every("quick", "held", 10).start_at(at(3))).unwrap();
-        world.run_to(3);
-        assert_eq!(["slow a", "slow b", "quick"].map(|id| node.status(id).running), [true; 3]);
-        world.release();
-
-        // Nor do jobs that have yet to show that they are slow.
-        node.put_all((0..20).map(|n| once(&format!("new {n}"), "held", 4))).unwrap();
-        world.run_to(13);
-        assert_eq!(world.starts("quick"), [3.0, 13.0]);
     }
 );

@@ -1,4 +1,4 @@
-//! When jobs run: on time, late, and too late.
+//! When jobs run: on time, and a little late.
 
 use std::time::Duration;
 
@@ -9,16 +9,12 @@ use tickwheel::jiff::tz::{TimeZone, offset};
 use crate::ledger::balance;
 use crate::world::*;
 
-fn cron(id: &str, text: &str) -> Job {
-    Job::new(id, "quick", Schedule::Cron(Cron::quartz(text).unwrap(), TimeZone::UTC))
-}
-
 on_both_stores!(
     fn each_schedule_runs_on_time_and_never_early(world: &World) {
         let node = world.node();
         let manual = Job::new("manual", "quick", Schedule::Manual);
         node.put_all([once("once", "quick", 7.25).payload("hello"), every("rate", "quick", 4), manual]).unwrap();
-        node.put_all([cron("cron", "1/5 * * * * ?"), cron("later", "1/5 * * * * ?").start_at(at(6))]).unwrap();
+        node.put_all([cron("cron", "quick", "1/5 * * * * ?"), cron("later", "quick", "1/5 * * * * ?").start_at(at(6))]).unwrap();
         node.put(every("anchored", "quick", 7).start_at(at(1))).unwrap();
         world.run_to(7.249);
         assert!(world.runs("once").is_empty());
@@ -77,55 +73,6 @@ on_both_stores!(
         assert_eq!((world.starts("end"), node.next("end")), (vec![3.0, 8.0], Some(13.0)));
     }
 
-    fn past_the_threshold_the_misfire_policy_decides_and_the_phase_is_kept(world: &World) {
-        let node = world.node();
-        node.put_all([
-            every("default", "quick", 10),
-            every("skip", "quick", 10).misfire(Misfire::Skip),
-            every("all", "quick", 10).misfire(Misfire::RunAll),
-            every("patient", "quick", 10).misfire(Misfire::Skip).misfire_threshold(secs(17)),
-            cron("cron", "0/10 * * * * ?"),
-            once("once", "quick", 10),
-            once("once-skip", "quick", 10).misfire(Misfire::Skip),
-            Job::new("end-skip", "quick", Schedule::Every(SinceEnd(secs(10)))).misfire(Misfire::Skip),
-        ])
-        .unwrap();
-        world.jump_to(47);
-        assert_eq!(node.story("default"), ["10..30 missed", "40 succeeded"]);
-        assert_eq!(node.story("cron"), ["10..30 missed", "40 succeeded"]);
-        assert_eq!(node.story("skip"), ["10..40 missed"]);
-        assert_eq!(world.runs("all"), [10.0, 20.0, 30.0, 40.0]);
-        assert_eq!(node.story("patient"), ["10..20 missed", "30 succeeded", "40 succeeded"]);
-        assert_eq!(node.story("once"), ["10 succeeded"]);
-        assert_eq!(node.story("once-skip"), ["10..10 missed"]);
-        assert_eq!(node.next("end-skip"), Some(57.0));
-        assert_eq!(["default", "skip", "all", "cron"].map(|id| node.next(id)), [Some(50.0); 4]);
-    }
-
-    fn a_year_of_misses_is_one_record(world: &World) {
-        let node = world.node();
-        let year = 365.0 * 86_400.0;
-        let jobs = [every("rate", "quick", 0.001), cron("cron", "* * * * * ?"), cron("daily", "0 0 12 * * ?")];
-        node.put_all(jobs.map(|job| job.misfire(Misfire::Skip).misfire_threshold(secs(0.001)))).unwrap();
-        world.jump_to(year + 0.5);
-        let oldest = |id| node.history(id).unwrap().pop().unwrap().outcome;
-        assert_eq!(oldest("rate"), Outcome::Missed { through: at(year + 0.498), count: Some(31_536_000_498) });
-        assert_eq!(oldest("cron"), Outcome::Missed { through: at(year), count: Some(31_536_000) });
-        assert_eq!(oldest("daily"), Outcome::Missed { through: at(year - 43_200.0), count: Some(365) });
-    }
-
-    fn catching_up_is_serial_and_outside_the_queue_bound(world: &World) {
-        let node = world.node();
-        node.put(every("job", "held", 1).misfire(Misfire::RunAll).overlap(Overlap::Queue(1))).unwrap();
-        world.jump_to(20);
-        // Each run takes half a period, so new occurrences arrive all through the catch-up.
-        for run in 1..=36 {
-            assert_eq!(world.runs("job"), (1..=run).map(f64::from).collect::<Vec<_>>());
-            world.run_to(world.now() + 0.5);
-            world.release();
-        }
-    }
-
     fn twice_a_batch_of_due_jobs_all_run_oldest_first(world: &World) {
         let mut jobs: Vec<_> =
             (0..40).map(|n| once(&format!("{}", n * 7 % 40), "quick", f64::from(n) / 10.0)).collect();
@@ -136,15 +83,6 @@ on_both_stores!(
         world.settle();
         let order: Vec<_> = world.all_calls().iter().map(|call| call.scheduled).collect();
         assert_eq!(order, (0..40).map(|n| f64::from(n) / 10.0).collect::<Vec<_>>());
-    }
-
-    fn a_wall_clock_set_back_repeats_nothing(world: &World) {
-        let node = world.node();
-        node.put(every("job", "quick", 2)).unwrap();
-        world.run_to(4);
-        world.clock.set_wall(at(1).try_into().unwrap());
-        world.run_to(6);
-        assert_eq!(world.starts("job"), [2.0, 4.0, 6.0]);
     }
 
     fn the_ends_of_time_are_never_or_long_ago(world: &World) {
@@ -184,7 +122,7 @@ on_both_stores!(
             let (node, id) = (&nodes[random.usize(..2)], random.choice(&ids).unwrap());
             match random.u32(..20) {
                 0 => world.jump_to(world.now() + f64::from(random.u32(3..15))),
-                1 => world.expire_oldest_lease(),
+                1 => world.expire_lease(node),
                 2 | 3 => node.pause(id).unwrap(),
                 4 | 5 => node.resume(id).unwrap(),
                 6 | 7 => _ = node.trigger_now(id).unwrap(),

@@ -1,19 +1,27 @@
-//! Schedulers on a manual clock, and a way to wait until they have done all that is due. No test here sleeps.
+//! Schedulers on a manual clock, and a way to wait until they have done all that is due.
 
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use tickwheel::Cadence::{FixedRate, SinceEnd, SinceStart, SkipMissed};
-use tickwheel::jiff::{SignedDuration, Timestamp};
+use tickwheel::cron::Cron;
+use tickwheel::jiff::{SignedDuration, Timestamp, tz::TimeZone};
 pub use tickwheel::jobs::*;
 use tickwheel::{Driver, ManualClock, Task, Timer};
 
 use crate::database::Database;
+use crate::log::Log;
 
-/// Tests give times in seconds from this.
+pub const HOUR: f64 = 3600.0;
+pub const DAY: f64 = 24.0 * HOUR;
+
+/// How long, in real time, a test waits for what should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Tests give times in seconds from this: midnight on Tuesday 1 January 2030.
 const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 pub fn at(seconds: impl Into<f64>) -> Timestamp {
@@ -36,6 +44,30 @@ pub fn once(id: &str, handler: &str, time: impl Into<f64>) -> Job {
     Job::new(id, handler, Schedule::Once(at(time)))
 }
 
+pub fn manual(id: &str, handler: &str) -> Job {
+    Job::new(id, handler, Schedule::Manual)
+}
+
+/// In Quartz's dialect and UTC.
+pub fn cron(id: &str, handler: &str, text: &str) -> Job {
+    Job::new(id, handler, Schedule::Cron(Cron::quartz(text).unwrap(), TimeZone::UTC))
+}
+
+/// For what happens on other threads or in other processes, in real time.
+#[track_caller]
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !done() {
+        assert!(Instant::now() < deadline, "not within {PATIENCE:?}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_invalid<T: std::fmt::Debug>(result: Result<T, Error>, reason: &str) {
+    assert!(matches!(&result, Err(Error::Invalid(message)) if message.contains(reason)), "{result:?} lacks {reason:?}");
+}
+
 /// One call of a handler.
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -44,6 +76,7 @@ pub struct Call {
     pub scheduled: f64,
     pub started: f64,
     pub attempt: u32,
+    pub shard: u16,
     pub payload: Vec<u8>,
     /// What `is_cancelled` said when a `held` handler was let go.
     pub cancelled: bool,
@@ -69,16 +102,21 @@ impl Shared {
         result
     }
 
-    fn wait(&self, done: impl Fn(&Activity) -> bool) {
-        drop(self.1.wait_while(self.0.lock().unwrap(), |activity| !done(activity)));
+    fn wait(&self, limit: Duration, done: impl Fn(&Activity) -> bool) {
+        let waited = self.1.wait_timeout_while(self.0.lock().unwrap(), limit, |activity| !done(activity)).unwrap().1;
+        assert!(!waited.timed_out() || thread::panicking(), "a task is stuck");
     }
 }
 
 pub struct World {
     /// Absent while a node is frozen.
     drivers: RefCell<Vec<Option<Driver>>>,
+    /// Kept, as dropping a driver would tell its node.
+    dead: RefCell<Vec<Driver>>,
     pub clock: ManualClock,
     shared: Arc<Shared>,
+    /// What the nodes' tasks have logged.
+    pub log: Log,
     pub database: Database,
 }
 
@@ -111,6 +149,14 @@ impl Node {
         self.job(id).unwrap().unwrap()
     }
 
+    pub fn state(&self, id: &str) -> JobState {
+        self.status(id).state
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.jobs().unwrap().iter().map(|status| status.job.id().to_owned()).collect()
+    }
+
     pub fn next(&self, id: &str) -> Option<f64> {
         self.status(id).next_at.map(seconds)
     }
@@ -120,7 +166,7 @@ impl World {
     pub fn new(database: Database) -> World {
         let clock = ManualClock::new();
         clock.set_wall(EPOCH.try_into().unwrap());
-        World { drivers: RefCell::default(), clock, shared: Arc::default(), database }
+        World { drivers: RefCell::default(), dead: RefCell::default(), clock, shared: Arc::default(), log: Log::default(), database }
     }
 
     /// A node with the handlers `quick`, `fail`, `panic` and `held`, which waits for [`World::release`].
@@ -134,12 +180,12 @@ impl World {
     }
 
     pub fn node_with(&self, handlers: &[&'static str], set: impl FnOnce(SchedulerBuilder) -> SchedulerBuilder) -> Node {
-        let shared = Arc::clone(&self.shared);
+        let (shared, log) = (Arc::clone(&self.shared), self.log.clone());
         let runner = move |task: Task| {
             shared.change(|activity| (activity.busy, activity.tasks) = (activity.busy + 1, activity.tasks + 1));
-            let shared = Arc::clone(&shared);
+            let (shared, log) = (Arc::clone(&shared), log.clone());
             thread::spawn(move || {
-                task.run();
+                log.capture(|| task.run());
                 shared.change(|activity| activity.busy -= 1);
             });
         };
@@ -147,7 +193,7 @@ impl World {
         let number = self.drivers.borrow().len();
         self.drivers.borrow_mut().push(Some(driver));
         // Leases run in real time, so this one ends only when a test says so.
-        let mut builder = Scheduler::builder(self.database.store()).timer(timer).lease(secs(600));
+        let mut builder = Scheduler::builder(self.database.store()).timer(timer).lease(secs(600)).name(&format!("node {number}"));
         for &name in handlers {
             let (shared, clock) = (Arc::clone(&self.shared), self.clock.clone());
             builder = builder.handler(name, move |trigger| handle(name, number, trigger, &shared, &clock));
@@ -157,16 +203,17 @@ impl World {
 
     /// Returns once every node has done all that it can at this time.
     pub fn settle(&self) {
-        loop {
+        for _ in 0..100_000 {
             let before = self.shared.change(|activity| activity.tasks);
             for driver in self.drivers.borrow_mut().iter_mut().flatten() {
                 driver.turn();
-                self.shared.wait(|activity| activity.busy == 0);
+                self.shared.wait(PATIENCE, |activity| activity.busy == 0);
             }
             if self.shared.change(|activity| activity.tasks) == before {
                 return;
             }
         }
+        panic!("the nodes never come to rest");
     }
 
     pub fn now(&self) -> f64 {
@@ -188,10 +235,29 @@ impl World {
         }
     }
 
+    /// Goes to a time in steps that are too short for a node to seem to have been away.
+    pub fn stride_to(&self, time: impl Into<f64>) {
+        let time = time.into();
+        while self.now() < time {
+            self.jump_to(time.min(self.now() + 2.0));
+        }
+    }
+
+    /// Sets the wall clock, while no time passes.
+    pub fn set_clock(&self, time: impl Into<f64>) {
+        self.clock.set_wall(at(time).try_into().unwrap());
+        self.settle();
+    }
+
+    /// The calls that the `held` handler is keeping from their end.
+    pub fn held(&self) -> Vec<Call> {
+        self.shared.change(|activity| activity.held.iter().map(|&number| activity.calls[number].clone()).collect())
+    }
+
     /// Lets every handler that is held now return.
     pub fn release(&self) {
         self.shared.change(|activity| activity.busy += std::mem::take(&mut activity.held).len());
-        self.shared.wait(|activity| activity.busy == 0);
+        self.shared.wait(PATIENCE, |activity| activity.busy == 0);
         self.settle();
     }
 
@@ -203,9 +269,16 @@ impl World {
         result
     }
 
-    /// Ends the lease of the node that has had one the longest.
-    pub fn expire_oldest_lease(&self) {
-        self.database.sql("UPDATE tickwheel_nodes SET expires_at = 1 WHERE id = (SELECT min(id) FROM tickwheel_nodes)");
+    /// Ends a node's lease.
+    pub fn expire_lease(&self, node: &Node) {
+        let name = format!("node {}", node.number);
+        self.database.sql(&format!("UPDATE tickwheel_nodes SET expires_at = 1 WHERE about LIKE '%\"{name}\"%'"));
+    }
+
+    /// Stops a node for good, and ends its lease.
+    pub fn kill(&self, node: &Node) {
+        self.dead.borrow_mut().extend(self.drivers.borrow_mut()[node.number].take());
+        self.expire_lease(node);
     }
 
     pub fn all_calls(&self) -> Vec<Call> {
@@ -246,6 +319,7 @@ fn handle(
         scheduled: seconds(trigger.scheduled_at()),
         started: seconds(clock.wall().try_into()?),
         attempt: trigger.attempt(),
+        shard: trigger.shard(),
         payload: trigger.payload().to_vec(),
         cancelled: false,
     };
@@ -261,7 +335,7 @@ fn handle(
                 activity.held.push(number);
                 activity.busy -= 1;
             });
-            shared.wait(|activity| !activity.held.contains(&number));
+            shared.wait(10 * PATIENCE, |activity| !activity.held.contains(&number));
             let cancelled = trigger.is_cancelled();
             shared.change(|activity| activity.calls[number].cancelled = cancelled);
         }

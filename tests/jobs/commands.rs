@@ -1,0 +1,116 @@
+//! Changes made in the caller's own transaction. tests/sqlx makes them through sqlx as well.
+
+use crate::database::Database;
+use crate::world::*;
+
+/// Sends each text through the database's own driver, in one transaction.
+fn send(database: &Database, texts: &[&str], commit: bool) {
+    #[cfg(feature = "postgres")]
+    if database.address.starts_with("postgres://") {
+        let mut client = database.client();
+        let mut transaction = client.transaction().unwrap();
+        texts.iter().for_each(|text| _ = transaction.execute(Command::SQL, &[text]).unwrap());
+        return if commit { transaction.commit() } else { transaction.rollback() }.unwrap();
+    }
+    let mut connection = rusqlite::Connection::open(&database.address).unwrap();
+    let transaction = connection.transaction().unwrap();
+    texts.iter().for_each(|text| _ = transaction.execute(Command::SQL, [text]).unwrap());
+    if commit { transaction.commit() } else { transaction.rollback() }.unwrap();
+}
+
+fn commit(world: &World, commands: &[Command]) {
+    send(&world.database, &commands.iter().map(Command::as_str).collect::<Vec<_>>(), true);
+}
+
+fn put(job: Job) -> Command {
+    Command::put(job).unwrap()
+}
+
+fn remove(id: &str) -> Command {
+    Command::remove(id).unwrap()
+}
+
+on_both_stores!(
+    fn a_command_takes_effect_only_if_its_transaction_commits(world: &World) {
+        let node = world.node();
+        commit(world, &[put(once("committed", "quick", 2))]);
+        send(&world.database, &[put(once("rolled back", "quick", 2)).as_str(), remove("committed").as_str()], false);
+        assert_eq!(node.ids(), ["committed"]);
+        world.run_to(3);
+        assert_eq!((world.starts("committed"), world.all_calls().len()), (vec![2.0], 1));
+    }
+
+    fn commands_apply_in_order(world: &World) {
+        let node = world.node();
+        commit(world, &[put(once("gone", "quick", 0)), remove("gone"), remove("back"), put(once("back", "quick", 0))]);
+        commit(world, &[put(once("moved", "quick", 0))]);
+        commit(world, &[put(once("moved", "quick", 2))]);
+        world.run_to(3);
+        assert_eq!(["gone", "back", "moved"].map(|id| world.runs(id)), [vec![], vec![0.0], vec![2.0]]);
+
+        // A call that is made after the commit comes after the command.
+        commit(world, &[put(once("called", "quick", 4))]);
+        assert!(node.remove("called").unwrap());
+        world.run_to(5);
+        assert_eq!(world.runs("called"), []);
+    }
+
+    fn a_remove_at_the_end_of_a_long_list_wins(world: &World) {
+        let _node = world.node();
+        let others = (0..6000).map(|n| put(manual(&n.to_string(), "quick")));
+        commit(world, &[put(once("job", "quick", 0))].into_iter().chain(others).chain([remove("job")]).collect::<Vec<_>>());
+        world.run_to(2);
+        assert_eq!((world.runs("job"), world.database.count("tickwheel_commands")), (vec![], 0));
+    }
+
+    fn no_start_ignores_a_command_that_has_committed(world: &World) {
+        let node = world.node();
+        node.put_all([once("paid", "quick", 2), once("reworded", "quick", 2), every("queued", "held", 0.5)]).unwrap();
+        world.run_to(1.999);
+        commit(world, &[remove("paid"), remove("queued"), put(once("reworded", "quick", 2).payload("new"))]);
+        world.release();
+        world.jump_to(2);
+        world.run_to(3);
+        assert_eq!((world.runs("paid"), world.runs("queued")), (vec![], vec![0.5]));
+        assert_eq!(world.calls("reworded").iter().map(|call| &*call.payload).collect::<Vec<_>>(), [b"new"]);
+    }
+
+    fn a_command_waits_for_a_node(world: &World) {
+        drop(world.database.store());
+        commit(world, &[put(once("job", "quick", 1))]);
+        world.jump_to(HOUR);
+        let _node = world.node();
+        world.settle();
+        assert_eq!(world.runs("job"), [1.0]);
+    }
+
+    fn a_command_that_cannot_be_read_is_set_aside_and_holds_up_no_other(world: &World) {
+        let node = world.node();
+        node.put(once("job", "quick", 1)).unwrap();
+        let good = put(once("other", "quick", 1));
+        send(&world.database, &["", "nonsense", "{}\njob", &good.as_str()[1..], good.as_str()], true);
+        world.run_to(2);
+        assert_eq!([world.starts("job"), world.starts("other")], [[1.0]; 2]);
+        assert_eq!(world.database.count("tickwheel_refused_commands"), 4);
+        assert!(world.log.has(&["ERROR", "command"]), "{}", world.log);
+    }
+
+    fn a_command_carries_any_id_and_payload(world: &World) {
+        let node = world.node();
+        let payload: Vec<u8> = (0..=255).cycle().take(Job::MAX_PAYLOAD_LEN).collect();
+        let ids = ["\n", "'); DROP TABLE tickwheel_jobs; --", "a\nb\r\n", "任务 $1 \\"];
+        let jobs = ids.map(|id| once(id, "quick", 1).payload(&*payload).retry(2, secs(1)).shards(2));
+        commit(world, &jobs.clone().map(put));
+        assert!(node.jobs().unwrap().into_iter().map(|status| status.job).eq(jobs));
+        world.run_to(0.999);
+        commit(world, &ids.map(remove));
+        world.run_to(2);
+        assert_eq!((node.ids(), world.all_calls().len()), (vec![], 0));
+    }
+);
+
+#[test]
+fn a_bad_command_is_refused_when_it_is_made() {
+    assert_invalid(Command::put(every("job", "quick", 0)), "period");
+    assert_invalid(Command::remove("a\0b"), "NUL");
+}

@@ -1,0 +1,166 @@
+//! `shutdown` and `shutdown_within`.
+
+use std::sync::{Mutex, mpsc};
+use std::thread;
+
+use tickwheel::Timer;
+use tickwheel::jiff::Timestamp;
+use tickwheel::runner::Pool;
+
+use crate::world::*;
+
+on_both_stores!(
+    fn shutdown_hands_back_at_once(world: &World) {
+        let node = world.node();
+        node.put(every("job", "quick", 1)).unwrap();
+        world.run_to(1);
+        let other = world.node();
+        node.shutdown().unwrap();
+        node.shutdown().unwrap();
+        assert_eq!(world.database.count("tickwheel_nodes"), 1);
+        world.run_to(2);
+        let calls: Vec<_> = world.calls("job").iter().map(|call| (call.node, call.started)).collect();
+        assert_eq!(calls, [(node.number, 1.0), (other.number, 2.0)]);
+    }
+
+    fn a_run_that_shutdown_cancels_is_run_again_once_it_has_ended(world: &World) {
+        let node = world.node();
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        let other = world.node();
+        drop(node);
+        world.run_to(1);
+        assert_eq!(world.runs("job"), [0.0]);
+        world.release();
+        world.run_to(2);
+        world.release();
+        assert_eq!(other.story("job"), ["0 interrupted", "0 succeeded"]);
+    }
+
+    fn shutdown_waits_for_a_handler_and_records_its_end(world: &World) {
+        let (started, has_started) = mpsc::channel();
+        let handler = move |trigger: &Trigger| {
+            started.send(())?;
+            while !trigger.is_cancelled() {
+                thread::sleep(secs(0.001));
+            }
+            Ok(())
+        };
+        let scheduler = Scheduler::builder(world.database.store()).handler("long", handler).start().unwrap();
+        scheduler.put(Job::new("job", "long", Schedule::Once(Timestamp::now()))).unwrap();
+        has_started.recv_timeout(PATIENCE).unwrap();
+        scheduler.shutdown().unwrap();
+        assert_eq!(scheduler.history("job").unwrap()[0].outcome, Outcome::Interrupted);
+        assert_eq!(world.database.count("tickwheel_jobs WHERE owner IS NULL"), 1);
+    }
+
+    fn shutdown_needs_no_further_turn_of_a_manual_timer(world: &World) {
+        for turns in 0..6 {
+            let (timer, mut driver) = Timer::builder().clock(world.clock.clone()).manual().unwrap();
+            let node =
+                Scheduler::builder(world.database.store()).timer(timer).handler("quick", |_| Ok(())).start().unwrap();
+            node.put(once(&turns.to_string(), "quick", 0)).unwrap();
+            (0..turns).for_each(|_| _ = driver.turn());
+            node.shutdown().unwrap();
+        }
+        let node = world.node();
+        world.settle();
+        for id in 0..6 {
+            assert_eq!(node.story(&id.to_string()).iter().filter(|record| *record == "0 succeeded").count(), 1);
+        }
+    }
+
+    fn a_handler_may_make_any_call_and_shut_its_scheduler_down(world: &World) {
+        let handler = |trigger: &Trigger| {
+            let scheduler = trigger.scheduler();
+            scheduler.put(once("next", "quick", 1))?;
+            scheduler.remove(trigger.job_id())?;
+            Ok(scheduler.shutdown()?)
+        };
+        let node = world.node_with(&["quick"], |builder| builder.handler("last", handler));
+        node.put(once("job", "last", 0)).unwrap();
+        world.run_to(2);
+        assert_eq!((node.story("job"), node.next("next")), (vec!["0 succeeded".to_owned()], Some(1.0)));
+        assert_eq!(world.database.count("tickwheel_nodes"), 0);
+    }
+
+    fn within_the_grace_a_run_finishes_and_nothing_more_starts(world: &World) {
+        let node = world.node();
+        node.put_all([once("long", "held", 0), every("other", "quick", 1)]).unwrap();
+        world.settle();
+        let (other, scheduler) = (world.node(), Scheduler::clone(&node));
+        let stopping = thread::spawn(move || scheduler.shutdown_within(PATIENCE));
+        wait_until(|| {
+            world.settle();
+            other.nodes().unwrap().iter().any(|node| node.stopping)
+        });
+        world.run_to(3);
+        assert!(!stopping.is_finished());
+        world.release();
+        stopping.join().unwrap().unwrap();
+        world.run_to(4);
+        assert_eq!((other.story("long"), world.runs("long")), (vec!["0 succeeded".to_owned()], vec![0.0]));
+        let calls: Vec<_> = world.calls("other").iter().map(|call| (call.node, call.started)).collect();
+        assert_eq!(calls, [1.0, 2.0, 3.0, 4.0].map(|time| (other.number, time)));
+    }
+
+    fn a_run_that_outlasts_the_grace_is_cancelled_and_left_behind(world: &World) {
+        let node = world.node();
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        let other = world.node();
+        node.shutdown_within(secs(0.01)).unwrap();
+        world.run_to(1);
+        assert_eq!(world.held().len(), 1, "it does not run beside itself");
+        world.release();
+        world.run_to(2);
+        world.release();
+        assert!(world.calls("job")[0].cancelled);
+        assert_eq!(other.story("job"), ["0 interrupted", "0 succeeded"]);
+    }
+
+    fn work_that_finishes_after_the_grace_is_not_run_again(world: &World) {
+        let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
+        let may_finish = Mutex::new(may_finish);
+        let handler = move |_: &Trigger| {
+            started.send(())?;
+            Ok(may_finish.lock().unwrap().recv_timeout(PATIENCE)?)
+        };
+        let scheduler = Scheduler::builder(world.database.store()).handler("deaf", handler).start().unwrap();
+        scheduler.put(Job::new("job", "deaf", Schedule::Once(Timestamp::now()))).unwrap();
+        has_started.recv_timeout(PATIENCE).unwrap();
+        scheduler.shutdown_within(secs(0)).unwrap();
+        finish.send(()).unwrap();
+        wait_until(|| !scheduler.history("job").unwrap().is_empty());
+        let state = scheduler.job("job").unwrap().unwrap().state;
+        assert_eq!(state, JobState::Finished { outcome: Some(OutcomeKind::Succeeded) });
+    }
+
+    fn clean_stops_are_not_crashes(world: &World) {
+        world.client().put(once("job", "held", 0)).unwrap();
+        for _ in 0..8 {
+            let node = world.node();
+            world.settle();
+            drop(node);
+            world.release();
+        }
+        let node = world.node();
+        world.settle();
+        world.release();
+        assert_eq!(node.story("job"), [&["0 interrupted"; 8][..], &["0 succeeded"]].concat());
+    }
+
+    fn shutdown_returns_in_a_timer_task_that_a_handler_is_queued_behind(world: &World) {
+        let timer = Timer::builder().runner(Pool::new(1)).build().unwrap();
+        let builder = Scheduler::builder(world.database.store()).timer(timer.clone());
+        let scheduler = builder.handler("quick", |_| Ok(())).start().unwrap();
+        let (done, is_done) = mpsc::channel();
+        let task = move || {
+            scheduler.put(Job::new("job", "quick", Schedule::Once(Timestamp::now()))).unwrap();
+            wait_until(|| scheduler.job("job").unwrap().unwrap().running);
+            done.send(scheduler.shutdown()).unwrap();
+        };
+        timer.schedule(secs(0), task).unwrap();
+        is_done.recv_timeout(PATIENCE).unwrap().unwrap();
+    }
+);
