@@ -58,7 +58,10 @@ on_both_stores!(
     fn a_remove_at_the_end_of_a_long_list_wins(world: &World) {
         let _node = world.node();
         let others = (0..6000).map(|n| put(manual(&n.to_string(), "quick")));
-        commit(world, &[put(once("job", "quick", 0))].into_iter().chain(others).chain([remove("job")]).collect::<Vec<_>>());
+        commit(
+            world,
+            &[put(once("job", "quick", 0))].into_iter().chain(others).chain([remove("job")]).collect::<Vec<_>>(),
+        );
         world.run_to(2);
         assert_eq!((world.runs("job"), world.database.count("tickwheel_commands")), (vec![], 0));
     }

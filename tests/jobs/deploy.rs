@@ -14,9 +14,9 @@ use crate::world::*;
 
 /// In a process that `Service::start` started, runs a node until its input closes.
 fn be_a_node_if_asked() {
-    let Ok([address, folder, name, grace]) = <[String; 4]>::try_from(
-        env::var("SERVICE").unwrap_or_default().lines().map(String::from).collect::<Vec<_>>(),
-    ) else {
+    let Ok([address, folder, name, grace]) =
+        <[String; 4]>::try_from(env::var("SERVICE").unwrap_or_default().lines().map(String::from).collect::<Vec<_>>())
+    else {
         return;
     };
     let (folder, node) = (PathBuf::from(folder), name.clone());
@@ -152,7 +152,10 @@ on_both_stores!(
         assert_eq!(service.said("long"), ["long starts on old", "long finishes on old"]);
         assert_eq!(service.said("child"), ["child starts on new", "child finishes on new"]);
         assert_eq!((service.outcomes("long"), service.count(OutcomeKind::Interrupted)), (vec![Outcome::Succeeded], 0));
-        assert_eq!(crate::ledger::balance(&service.client, "tick", period, first, last), service.said("tick starts").len());
+        assert_eq!(
+            crate::ledger::balance(&service.client, "tick", period, first, last),
+            service.said("tick starts").len()
+        );
     }
 
     fn runs_that_outlast_the_grace_finish_once_on_the_new_node(world: &World) {

@@ -28,10 +28,10 @@ macro_rules! on_both_stores {
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod calls;
-#[cfg(all(unix, feature = "postgres"))]
-mod connecting;
 mod clocks;
 mod commands;
+#[cfg(all(unix, feature = "postgres"))]
+mod connecting;
 mod damage;
 mod database;
 #[cfg(unix)]

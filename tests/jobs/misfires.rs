@@ -32,7 +32,11 @@ on_both_stores!(
     fn a_year_of_misses_is_one_record(world: &World) {
         let node = world.node();
         let year = 365.0 * 86_400.0;
-        let jobs = [every("rate", "quick", 0.001), cron("cron", "quick", "* * * * * ?"), cron("daily", "quick", "0 0 12 * * ?")];
+        let jobs = [
+            every("rate", "quick", 0.001),
+            cron("cron", "quick", "* * * * * ?"),
+            cron("daily", "quick", "0 0 12 * * ?"),
+        ];
         node.put_all(jobs.map(|job| job.misfire(Misfire::Skip).misfire_threshold(secs(0.001)))).unwrap();
         world.jump_to(year + 0.5);
         let oldest = |id| node.history(id).unwrap().pop().unwrap().outcome;

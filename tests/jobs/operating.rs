@@ -85,7 +85,8 @@ on_both_stores!(
         world.settle();
         nodes[1].shutdown().unwrap();
         world.kill(&nodes[2]);
-        let listed: Vec<_> = nodes[1].nodes().unwrap().into_iter().map(|n| (n.name, n.handlers, n.started_at)).collect();
+        let listed: Vec<_> =
+            nodes[1].nodes().unwrap().into_iter().map(|n| (n.name, n.handlers, n.started_at)).collect();
         assert_eq!(listed, [("node 0".to_owned(), vec!["quick".to_owned()], at(0))]);
     }
 

@@ -102,6 +102,15 @@ on_both_stores!(
         assert!(world.log.has(&["missing"]), "{}", world.log);
     }
 
+    fn triggers_that_come_together_have_different_scheduled_times(world: &World) {
+        let node = world.node();
+        let parents = (0..10).map(|n| once(&n.to_string(), "quick", 1).then("child"));
+        node.put_all(parents.chain([manual("child", "quick")])).unwrap();
+        world.run_to(2);
+        let times: HashSet<_> = node.history("child").unwrap().iter().map(|record| record.scheduled_at).collect();
+        assert_eq!(times.len(), 10, "an idempotent handler would take the others for repeats");
+    }
+
     fn a_parent_that_is_interrupted_and_runs_again_triggers_its_child_once(world: &World) {
         let node = world.node();
         node.put_all([once("parent", "held", 0).then("child"), manual("child", "quick")]).unwrap();
@@ -186,7 +195,8 @@ fn a_json_payload_comes_back_or_says_why_not() {
 
 #[test]
 fn a_week_is_simulated_in_one_call() {
-    let builder = Scheduler::builder(Store::memory()).handler("quick", |_| Ok(())).handler("fail", |_| Err("no".into()));
+    let builder =
+        Scheduler::builder(Store::memory()).handler("quick", |_| Ok(())).handler("fail", |_| Err("no".into()));
     let jobs = [
         cron("daily", "quick", "0 30 2 * * ?").misfire(Misfire::Skip).then("child"),
         manual("child", "quick"),

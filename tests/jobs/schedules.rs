@@ -14,7 +14,8 @@ on_both_stores!(
         let node = world.node();
         let manual = Job::new("manual", "quick", Schedule::Manual);
         node.put_all([once("once", "quick", 7.25).payload("hello"), every("rate", "quick", 4), manual]).unwrap();
-        node.put_all([cron("cron", "quick", "1/5 * * * * ?"), cron("later", "quick", "1/5 * * * * ?").start_at(at(6))]).unwrap();
+        node.put_all([cron("cron", "quick", "1/5 * * * * ?"), cron("later", "quick", "1/5 * * * * ?").start_at(at(6))])
+            .unwrap();
         node.put(every("anchored", "quick", 7).start_at(at(1))).unwrap();
         world.run_to(7.249);
         assert!(world.runs("once").is_empty());

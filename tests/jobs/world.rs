@@ -166,7 +166,14 @@ impl World {
     pub fn new(database: Database) -> World {
         let clock = ManualClock::new();
         clock.set_wall(EPOCH.try_into().unwrap());
-        World { drivers: RefCell::default(), dead: RefCell::default(), clock, shared: Arc::default(), log: Log::default(), database }
+        World {
+            drivers: RefCell::default(),
+            dead: RefCell::default(),
+            clock,
+            shared: Arc::default(),
+            log: Log::default(),
+            database,
+        }
     }
 
     /// A node with the handlers `quick`, `fail`, `panic` and `held`, which waits for [`World::release`].
@@ -193,7 +200,8 @@ impl World {
         let number = self.drivers.borrow().len();
         self.drivers.borrow_mut().push(Some(driver));
         // Leases run in real time, so this one ends only when a test says so.
-        let mut builder = Scheduler::builder(self.database.store()).timer(timer).lease(secs(600)).name(&format!("node {number}"));
+        let mut builder =
+            Scheduler::builder(self.database.store()).timer(timer).lease(secs(600)).name(&format!("node {number}"));
         for &name in handlers {
             let (shared, clock) = (Arc::clone(&self.shared), self.clock.clone());
             builder = builder.handler(name, move |trigger| handle(name, number, trigger, &shared, &clock));
