@@ -52,7 +52,7 @@ on_both_stores!(
         commit(world, &[put(once("called", "quick", 4))]);
         assert!(node.remove("called").unwrap());
         world.run_to(5);
-        assert_eq!(world.runs("called"), []);
+        assert_eq!(world.runs("called").len(), 0);
     }
 
     fn a_remove_at_the_end_of_a_long_list_wins(world: &World) {

@@ -64,7 +64,7 @@ fn a_version_1_file_opens_and_its_jobs_carry_on() {
     assert!(node.status("paused").paused);
     assert_eq!(node.story("skip-missed"), ["-60..-60 missed", "0 succeeded"]);
 
-    world.expire_oldest_lease();
+    world.database.sql("UPDATE tickwheel_nodes SET expires_at = 1");
     world.run_to(3.5);
     world.release();
     world.run_to(4);

@@ -151,7 +151,7 @@ on_both_stores!(
     }
 
     fn shutdown_returns_in_a_timer_task_that_a_handler_is_queued_behind(world: &World) {
-        let timer = Timer::builder().runner(Pool::new(1)).build().unwrap();
+        let timer = Timer::builder().runner(Pool::new(1)).start().unwrap();
         let builder = Scheduler::builder(world.database.store()).timer(timer.clone());
         let scheduler = builder.handler("quick", |_| Ok(())).start().unwrap();
         let (done, is_done) = mpsc::channel();

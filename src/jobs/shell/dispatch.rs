@@ -180,6 +180,10 @@ impl Shell {
         self.this.upgrade().expect("whoever calls a method holds the shell")
     }
 
+    fn ring(&self) {
+        self.step(Event::Alarm, |state| state.alarms.clear());
+    }
+
     fn step(&self, event: Event, first: impl FnOnce(&mut State)) {
         let mut afterwards = Afterwards::default();
         let mut state = self.state.lock();
@@ -210,7 +214,7 @@ impl Shell {
         } else {
             let (times, ring) = (state.node.alarm(now), || {
                 let shell = self.this();
-                move || shell.step(Event::Alarm, |state| state.alarms.clear())
+                move || shell.ring()
             });
             if let Err(cause) = state.alarms.set(times, now, ring) {
                 afterwards.failure = Some(format!("its timer refused a task: {cause}"));
