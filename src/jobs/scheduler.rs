@@ -364,7 +364,7 @@ impl AsyncScheduler {
 
     /// As [`Scheduler::records`].
     pub async fn records(&self, query: &RecordQuery) -> Result<RecordPage, Error> {
-        Error::check("the records in a page", query.limit, 1..=RecordQuery::MAX_LIMIT)?;
+        Error::check("the size of a page", query.limit, 1..=RecordQuery::MAX_LIMIT)?;
         // One more tells whether there is another page.
         let longer = query.clone().limit(query.limit + 1);
         let mut found = self.read(move |Reader { store, .. }| store.records(&longer)).await?;

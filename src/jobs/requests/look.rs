@@ -62,14 +62,15 @@ pub(in crate::jobs) struct Renewal {
 impl Look {
     pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<Looked, Error> {
         let has_commands = self.polls && clock.peek(store)?.is_some();
-        let (renewal, mut nodes) = self.heartbeat.map(|heartbeat| heartbeat.perform(store, clock)).transpose()?.unzip();
-        let owned = self.audit.map(|node| store.owned(node)).transpose()?;
         let at = clock.wall();
         let heads = if self.handlers.is_empty() {
             Vec::new()
         } else {
             store.queues(Some(&self.handlers), at, self.count_to)?
         };
+        // After the jobs are read, because a node that cannot read them must not count as there for its handlers.
+        let (renewal, mut nodes) = self.heartbeat.map(|heartbeat| heartbeat.perform(store, clock)).transpose()?.unzip();
+        let owned = self.audit.map(|node| store.owned(node)).transpose()?;
         let due: usize = heads.iter().map(|head| head.due).sum();
         // A node with no runs takes a lone job, whoever else there is.
         let may_share = due > usize::from(!self.is_busy);
