@@ -40,7 +40,7 @@ on_both_stores!(
         node.put_all(jobs.map(|job| job.misfire(Misfire::Skip).misfire_threshold(secs(0.001)))).unwrap();
         world.jump_to(year + 0.5);
         let oldest = |id| node.history(id).unwrap().pop().unwrap().outcome;
-        assert_eq!(oldest("rate"), Outcome::Missed { through: at(year + 0.498), count: Some(31_536_000_498) });
+        assert_eq!(oldest("rate"), Outcome::Missed { through: at(year + 0.499), count: Some(31_536_000_499) });
         assert_eq!(oldest("cron"), Outcome::Missed { through: at(year), count: Some(31_536_000) });
         assert_eq!(oldest("daily"), Outcome::Missed { through: at(year - 43_200.0), count: Some(365) });
     }

@@ -71,22 +71,18 @@ on_both_stores!(
     fn the_work_of_a_node_that_lost_its_lease_moves_on(world: &World) {
         let node = world.node();
         let skip = Misfire::Skip;
-        node.put_all([
-            once("running", "held", 1).misfire(skip),
-            once("ahead", "quick", 3),
-            once("late", "quick", 3).misfire(skip),
-        ])
-        .unwrap();
+        node.put_all([once("running", "held", 1).misfire(skip), once("free", "quick", 3).misfire(skip)]).unwrap();
         node.put(every("queued", "held", 1).misfire(skip).overlap(Overlap::Queue(1))).unwrap();
         world.run_to(2);
         let other = world.node();
         world.freeze(&node, || {
             world.run_to(10);
-            assert_eq!(world.all_calls().len(), 2, "the lease still stands");
+            assert_eq!(world.held().len(), 2, "the lease still stands");
             world.expire_lease(&node);
-            world.run_to(10.5);
+            // Nodes look for lost leases once a second.
+            world.run_to(11);
         });
-        world.run_to(10.9);
+        world.run_to(11.9);
         world.release();
 
         let calls: Vec<_> = world
@@ -96,13 +92,14 @@ on_both_stores!(
             .collect();
         assert_eq!(calls, [(node.number, 1.0, 1, true), (other.number, 1.0, 2, false)]);
         assert_eq!(node.story("running"), ["1 interrupted", "1 succeeded"]);
-        assert_eq!((world.starts("ahead"), node.story("late")), (vec![10.5], vec!["3..3 missed".to_owned()]));
-        assert_eq!(node.story("queued"), ["2..2 missed", "1 interrupted", "1 succeeded", "3..5 missed"]);
+        assert_eq!(world.starts("free"), [3.0], "a node holds only what it runs");
+        // Another node had the handler throughout, so nothing misfired.
+        assert_eq!(node.story("queued"), ["1 interrupted", "3..11 skipped", "1 succeeded"]);
 
         // It comes back under a new lease.
         drop(other);
-        node.put(once("after", "quick", 11)).unwrap();
-        world.run_to(11);
+        node.put(once("after", "quick", 12)).unwrap();
+        world.run_to(12);
         assert_eq!(world.calls("after")[0].node, node.number);
     }
 

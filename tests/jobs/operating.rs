@@ -16,7 +16,7 @@ on_both_stores!(
         let client = world.client();
         for (id, state) in [
             ("running", JobState::Running { since: at(1), node: Some("node 0".to_owned()) }),
-            ("retrying", JobState::Retrying { at: at(1.0 + HOUR) }),
+            ("retrying", JobState::Retrying { at: at(1.0 + DAY) }),
             ("paused", JobState::Paused),
             ("waiting", JobState::Scheduled),
             ("succeeded", finished(OutcomeKind::Succeeded)),
@@ -49,7 +49,7 @@ on_both_stores!(
 
         assert_eq!(node.records(&RecordQuery::new()).unwrap().records.len(), 100);
         assert_eq!(node.records(&RecordQuery::new().outcomes([])).unwrap().records, []);
-        assert_invalid(node.records(&RecordQuery::new().limit(0)), "limit");
+        assert_invalid(node.records(&RecordQuery::new().limit(0)), "page");
         assert_invalid(node.records(&RecordQuery::new().limit(10_001)), "10000");
     }
 

@@ -44,8 +44,8 @@ on_both_stores!(
         world.run_to(70);
         world.release();
         world.release();
-        assert_eq!(node.story("queue"), ["20 interrupted", "20 succeeded", "40..40 missed", "60 succeeded"]);
-        assert_eq!(node.story("replace"), ["20 interrupted", "20 cancelled", "40..40 missed", "60 succeeded"]);
+        assert_eq!(node.story("queue"), ["20 interrupted", "40..40 missed", "20 succeeded", "60 succeeded"]);
+        assert_eq!(node.story("replace"), ["20 interrupted", "40..40 missed", "20 cancelled", "60 succeeded"]);
     }
 
     fn skip_drops_what_falls_due_during_a_run_on_any_node(world: &World) {

@@ -94,7 +94,7 @@ on_both_stores!(
             .unwrap();
         node.put(once("fail", "fail", 1).retry(u32::MAX, max).timeout(max).misfire_threshold(max)).unwrap();
         node.put(Job::new("last", "quick", Schedule::Once(Timestamp::MAX))).unwrap();
-        node.put(Job::new("first", "quick", Schedule::Once(Timestamp::MIN))).unwrap();
+        node.put(Job::new("first", "quick", Schedule::Once(Timestamp::MIN)).misfire(Misfire::RunAll)).unwrap();
         world.run_to(2);
         world.jump_to(1e6);
         assert_eq!(["rate", "skip", "end", "fail", "first", "last"].map(|id| world.runs(id).len()), [1, 1, 1, 1, 1, 0]);

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use tickwheel::Timer;
 use tickwheel::jiff::Timestamp;
@@ -15,7 +16,7 @@ on_both_stores!(
         node.put(every("job", "quick", 1)).unwrap();
         world.run_to(1);
         let other = world.node();
-        node.shutdown().unwrap();
+        node.shutdown_within(Duration::MAX).unwrap();
         node.shutdown().unwrap();
         assert_eq!(world.database.count("tickwheel_nodes"), 1);
         world.run_to(2);
@@ -113,6 +114,7 @@ on_both_stores!(
         world.run_to(1);
         assert_eq!(world.held().len(), 1, "it does not run beside itself");
         world.release();
+        world.wait_until_gone(node.number);
         world.run_to(2);
         world.release();
         assert!(world.calls("job")[0].cancelled);

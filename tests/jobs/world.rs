@@ -90,6 +90,8 @@ struct Activity {
     calls: Vec<Call>,
     /// The calls that the `held` handler is keeping from their end.
     held: Vec<usize>,
+    /// The nodes that have been dropped.
+    dropped: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -123,6 +125,13 @@ pub struct World {
 pub struct Node {
     pub number: usize,
     scheduler: Scheduler,
+    shared: Arc<Shared>,
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.shared.change(|activity| activity.dropped.push(self.number));
+    }
 }
 
 impl Deref for Node {
@@ -206,7 +215,7 @@ impl World {
             let (shared, clock) = (Arc::clone(&self.shared), self.clock.clone());
             builder = builder.handler(name, move |trigger| handle(name, number, trigger, &shared, &clock));
         }
-        Node { number, scheduler: set(builder).start().unwrap() }
+        Node { number, scheduler: set(builder).start().unwrap(), shared: Arc::clone(&self.shared) }
     }
 
     /// Returns once every node has done all that it can at this time.
@@ -264,9 +273,20 @@ impl World {
 
     /// Lets every handler that is held now return.
     pub fn release(&self) {
+        let (held, dropped) = (self.held(), self.shared.change(|activity| activity.dropped.clone()));
+        self.let_go();
+        held.iter().filter(|call| dropped.contains(&call.node)).for_each(|call| self.wait_until_gone(call.node));
+        self.settle();
+    }
+
+    fn let_go(&self) {
         self.shared.change(|activity| activity.busy += std::mem::take(&mut activity.held).len());
         self.shared.wait(PATIENCE, |activity| activity.busy == 0);
-        self.settle();
+    }
+
+    /// A node that is stopping works on its own threads, which `settle` cannot see.
+    pub fn wait_until_gone(&self, node: usize) {
+        wait_until(|| self.database.count(&format!("tickwheel_nodes WHERE {}", is_node(node))) == 0);
     }
 
     /// Stops a node in its tracks for as long as `meanwhile` takes.
@@ -279,8 +299,7 @@ impl World {
 
     /// Ends a node's lease.
     pub fn expire_lease(&self, node: &Node) {
-        let name = format!("node {}", node.number);
-        self.database.sql(&format!("UPDATE tickwheel_nodes SET expires_at = 1 WHERE about LIKE '%\"{name}\"%'"));
+        self.database.sql(&format!("UPDATE tickwheel_nodes SET expires_at = 1 WHERE {}", is_node(node.number)));
     }
 
     /// Stops a node for good, and ends its lease.
@@ -310,8 +329,12 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        self.release();
+        self.let_go();
     }
+}
+
+fn is_node(number: usize) -> String {
+    format!("about LIKE '%\"node {number}\"%'")
 }
 
 fn handle(
