@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub(super) use connection::{Backend, Connection, Head, Queue, Swap};
 #[cfg(test)]
-pub(super) use memory::Memory;
+pub(super) use {connection::Peek, memory::Memory, memory::Tables};
 pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
 
 use super::error::Error;

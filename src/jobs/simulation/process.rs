@@ -1,0 +1,75 @@
+//! One simulated process: a node, and what its shell would be holding.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::jobs::HANDLERS;
+use crate::jobs::node::{Cancel, Config, Event, Launch, Node, Now};
+use crate::jobs::requests::{Commit, Search};
+
+pub(super) const POLL: Duration = Duration::from_millis(500);
+pub(super) const LEASE: Duration = Duration::from_secs(3);
+
+pub(super) struct Process {
+    pub node: Node,
+    pub slots: usize,
+    /// Requests that have yet to be made, and answers that have yet to arrive.
+    pub messages: Vec<Message>,
+    pub runs: Vec<Run>,
+    /// It gets no event that it has not asked for.
+    pub alarm: (Option<Instant>, Option<Timestamp>),
+    pub leased_until: Instant,
+    pub frozen_until: Instant,
+    pub is_gone: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Message {
+    Search(Search),
+    Commit(Commit),
+    Event(Event),
+}
+
+pub(super) struct Run {
+    pub launch: Launch,
+    pub began: Instant,
+    pub ends: Instant,
+    pub cancelled: Option<Cancel>,
+}
+
+impl Process {
+    pub(super) fn start(number: i64, slots: usize, batch: usize, now: Now) -> Process {
+        let (node, search) = Node::start(
+            Config {
+                name: number.to_string().into(),
+                handlers: HANDLERS.map(|name| (name.into(), slots)).into(),
+                batch,
+                lease: LEASE,
+                poll: POLL,
+                linger: Duration::ZERO,
+                first_id: number << 20,
+            },
+            now,
+        );
+        Process {
+            node,
+            slots,
+            messages: vec![Message::Search(search)],
+            runs: Vec::new(),
+            alarm: (None, None),
+            leased_until: now.real,
+            frozen_until: now.real,
+            is_gone: false,
+        }
+    }
+
+    /// When it next has something to do besides its messages.
+    pub(super) fn wakes_at(&self, now: Now) -> Option<Instant> {
+        let (steady, wall) = self.alarm;
+        let wall = wall.map(|at| now.steady + at.duration_since(now.wall).try_into().unwrap_or(Duration::ZERO));
+        let thaw = (!self.messages.is_empty()).then_some(self.frozen_until).filter(|&at| at > now.steady);
+        let first = self.runs.iter().map(|run| run.ends).chain(steady).chain(wall).chain(thaw).min();
+        first.map(|at| at.max(self.frozen_until))
+    }
+}
