@@ -251,6 +251,7 @@ impl Node {
             Err(error) => {
                 // The request may have left rows in this node's name.
                 self.looks.audits = true;
+                self.runs.distrust_copies();
                 if !was_failing {
                     self.report(Report::DatabaseAway(error.clone()));
                 }

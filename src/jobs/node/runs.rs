@@ -198,6 +198,11 @@ impl Runs {
         running.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.queue(id));
     }
 
+    /// After a failover a row may have reached the revision of the copy by other writes.
+    pub(super) fn distrust_copies(&mut self) {
+        self.runs.values_mut().for_each(|run| run.is_stale = true);
+    }
+
     pub(super) fn begin_audit(&mut self) {
         self.released = Some(Vec::new());
     }
@@ -216,7 +221,7 @@ impl Runs {
                 *revision
             });
             // A write that is on its way will find out for itself.
-            if revision != Some(run.entry.revision) && run.writing == Writing::No {
+            if (run.is_stale || revision != Some(run.entry.revision)) && run.writing == Writing::No {
                 run.is_stale = true;
                 changed.push(id);
             }

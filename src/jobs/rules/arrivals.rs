@@ -33,6 +33,7 @@ impl Change<'_> {
             return;
         }
 
+        let place = self.state.waiting.iter().take_while(|waiting| !waiting.is_scheduled()).count();
         let mut backlog: Vec<Span> = Vec::new();
         for waiting in mem::take(&mut self.state.waiting) {
             match backlog.last_mut() {
@@ -47,7 +48,7 @@ impl Change<'_> {
         backlog.into_iter().for_each(|span| self.give_up(span, Dropped::Missed));
         if let Some(latest) = spared {
             self.give_up_all_but_last(latest, Dropped::Missed);
-            self.state.waiting.push_back(Waiting::Late(Span::single(latest.last)));
+            self.state.waiting.insert(place, Waiting::Late(Span::single(latest.last)));
         }
     }
 

@@ -80,17 +80,19 @@ impl<'a> Change<'a> {
                 state.waiting.push_back(waiting);
             }
         }
+        let last = state.last;
+        state.last = last.filter(|&last| !is_correction || last <= now);
         match schedule {
-            _ if state.removed => state.last = state.last.filter(|_| !is_correction),
+            _ if state.removed => {}
             Schedule::Cron(..) => {
-                state.last = state.last.filter(|&last| !is_correction || last <= now);
                 if state.next.is_none_or(|next| next > now) {
                     state.next = timetable.cron_after(state.last.map_or(now, |last| last.max(now)));
                 }
             }
             &Schedule::Every(cadence) => {
                 let on_grid = matches!(cadence, Cadence::FixedRate(_) | Cadence::SkipMissed(_));
-                let (latest, last) = (later(now, cadence.period()), state.last.take());
+                let latest = later(now, cadence.period());
+                state.last = None;
                 let awaits_run = state.next.is_none() && !on_grid && state.has_scheduled_work();
                 if !awaits_run && state.next.is_none_or(|next| next > latest) {
                     // After a small step the old grid would repeat scheduled times that have really been.

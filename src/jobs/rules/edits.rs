@@ -40,7 +40,9 @@ impl<'a> Change<'a> {
             // The past belongs to the old schedule, unless the job now asks for it. So does what a node has taken
             // from that, even if this caller's clock has yet to get there.
             let asks_for_past = spec.start_at.is_some() && (!was_there || old.start_at != spec.start_at);
-            let from = self.state.last.map_or(now, |last| last.max(now));
+            // But a cadence never waits for a clock that has gone back.
+            let is_near = |last: &Timestamp| spec.schedule.cadence().is_none() || *last <= later(now, CLOCK_JITTER);
+            let from = self.state.last.filter(is_near).map_or(now, |last| last.max(now));
             first = match spec.schedule {
                 _ if asks_for_past => first,
                 Schedule::Every(cadence) => {

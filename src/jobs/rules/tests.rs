@@ -65,7 +65,11 @@ impl Books {
     /// What a node does with a job that it has claimed, after time with or without one.
     fn claim(&mut self, was_unattended: bool) {
         self.change(|change| {
-            change.misfire(if was_unattended { earlier(change.now, change.job.spec.misfire_threshold) } else { Timestamp::MIN });
+            change.misfire(if was_unattended {
+                earlier(change.now, change.job.spec.misfire_threshold)
+            } else {
+                Timestamp::MIN
+            });
             change.admit(change.now);
             change.start();
         });

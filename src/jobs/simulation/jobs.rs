@@ -31,7 +31,9 @@ pub(super) fn millis(random: &mut Rng, most: u64) -> Duration {
 pub(super) fn first_jobs(random: &mut Rng, has_killer: bool) -> Vec<Job> {
     let mut jobs: Vec<_> = FIXED.into_iter().chain(CHANGING).map(|id| job(random, id, EPOCH)).collect();
     let once = Schedule::Once(later(EPOCH, millis(random, 2000)));
-    jobs.push(Job::new(PARENT, "a", once.clone()).shards(random.u16(1..4)).retry(1, millis(random, 300)).then(FOLLOWER));
+    jobs.push(
+        Job::new(PARENT, "a", once.clone()).shards(random.u16(1..4)).retry(1, millis(random, 300)).then(FOLLOWER),
+    );
     jobs.push(Job::new(FOLLOWER, "b", Schedule::Manual));
     jobs.extend(has_killer.then(|| Job::new(KILLER, "a", once).retry(3, Duration::ZERO)));
     jobs

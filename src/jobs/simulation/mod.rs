@@ -20,7 +20,7 @@ use world::World;
 fn simulate(trouble: Trouble) -> Tally {
     let setting = |name| env::var(name).ok().map(|number| number.parse::<u64>().expect("a number"));
     let only = setting("TICKWHEEL_SEED");
-    let seeds = only.map_or(0..setting("TICKWHEEL_SEEDS").unwrap_or(500), |seed| seed..seed + 1);
+    let seeds = only.map_or(0..setting("TICKWHEEL_SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
     let mut tally = Tally::default();
     for seed in seeds {
         match panic::catch_unwind(AssertUnwindSafe(|| World::new(seed, trouble, only.is_some()).run())) {

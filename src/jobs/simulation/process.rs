@@ -21,6 +21,8 @@ pub(super) struct Process {
     pub alarm: (Option<Instant>, Option<Timestamp>),
     pub leased_until: Instant,
     pub frozen_until: Instant,
+    /// Whether its next search, and its next commit, find their connections broken.
+    pub severed: [bool; 2],
     pub is_gone: bool,
 }
 
@@ -60,6 +62,7 @@ impl Process {
             alarm: (None, None),
             leased_until: now.real,
             frozen_until: now.real,
+            severed: [false; 2],
             is_gone: false,
         }
     }

@@ -60,7 +60,11 @@ impl Promises {
         for process in processes.iter().filter(|_| !self.trouble.failovers) {
             for other in process.runs.iter().filter(|run| (&run.launch.job.id, run.launch.shard) == (&job.id, *shard)) {
                 let is_told = other.cancelled.is_some() || process.leased_until <= now.real;
-                assert!(is_told && (self.trouble.crashes || self.trouble.errors), "{launch:?} overlaps {:?}", other.launch);
+                assert!(
+                    is_told && (self.trouble.crashes || self.trouble.errors),
+                    "{launch:?} overlaps {:?}",
+                    other.launch
+                );
             }
         }
         if self.is_time_linear() {
@@ -86,7 +90,10 @@ impl Promises {
             let entry = Entry::read(row.clone()).expect("every row is readable");
             if let Some((_, old)) = before.filter(|(_, old)| entry.state.starts > old.state.starts) {
                 let current = entry.state.current.expect("a start leaves a run under way");
-                assert!(!old.state.removed && (!old.state.paused || current.occurrence.manual), "a change lost to {entry:?}");
+                assert!(
+                    !old.state.removed && (!old.state.paused || current.occurrence.manual),
+                    "a change lost to {entry:?}"
+                );
                 assert!(!self.commanded.iter().any(|id| **id == *key.id), "a command lost to {entry:?}");
                 if !entry.started_by_claim {
                     self.count("start by a write");
@@ -99,7 +106,8 @@ impl Promises {
             }
             self.rows.insert(key.clone(), (row.clone(), entry));
         }
-        self.commanded = tables.commands.values().filter_map(|text| Some(text.split_once('\n')?.1.to_owned())).collect();
+        self.commanded =
+            tables.commands.values().filter_map(|text| Some(text.split_once('\n')?.1.to_owned())).collect();
         let records = tables.history.values().map(|records| records.len()).sum();
         assert!(records >= std::mem::replace(&mut self.records, records), "history was erased");
     }
@@ -110,7 +118,11 @@ impl Promises {
             let is_overdue = run.launch.job.spec.timeout.is_some_and(|timeout| run.began + timeout <= now.steady);
             let (_, entry) = &self.rows[&Key { id: run.launch.job.id.as_str().into(), shard: run.launch.shard }];
             let current = entry.state.current.expect("a handler runs only while its job says so");
-            assert_eq!((current.timed_out, is_overdue), (is_overdue, is_overdue && run.cancelled.is_some()), "{entry:?}");
+            assert_eq!(
+                (current.timed_out, is_overdue),
+                (is_overdue, is_overdue && run.cancelled.is_some()),
+                "{entry:?}"
+            );
         }
     }
 
@@ -137,7 +149,10 @@ impl Promises {
         followers.iter().for_each(|_| self.count("follower"));
         for record in records() {
             let is_given_up = matches!(&record.outcome, Outcome::Failed(why) if why.starts_with("given up"));
-            assert!(!self.trouble.killer || is_given_up == (record.job_id == KILLER && record.attempt == 5), "{record:?}");
+            assert!(
+                !self.trouble.killer || is_given_up == (record.job_id == KILLER && record.attempt == 5),
+                "{record:?}"
+            );
             self.count(match record.outcome {
                 _ if is_given_up => "given up",
                 Outcome::Interrupted if self.is_calm() => panic!("nothing broke, but {record:?}"),
@@ -159,15 +174,17 @@ impl Promises {
 }
 
 /// Checks that each occurrence, from the first to the job's `next`, is in exactly one place, and ended only once.
-pub(in crate::jobs) fn balance(entry: &Entry, records: &[&Record]) {
+fn balance(entry: &Entry, records: &[&Record]) {
     let (timetable, state) = (Timetable::of(&entry.job), &entry.state);
     let current = state.current.filter(|current| !current.occurrence.manual).map(|current| current.occurrence.at);
-    let mut places: Vec<_> = state.waiting.iter().filter(|waiting| waiting.is_scheduled()).map(|waiting| waiting.span()).collect();
+    let mut places: Vec<_> =
+        state.waiting.iter().filter(|waiting| waiting.is_scheduled()).map(|waiting| waiting.span()).collect();
     places.extend(current.map(Span::single));
     let scheduled: Vec<_> = records.iter().filter(|record| !record.manual).collect();
     for (place, record) in scheduled.iter().enumerate() {
         let first = record.scheduled_at;
-        let has_sequel = current == Some(first) || scheduled[place + 1..].iter().any(|later| later.scheduled_at == first);
+        let has_sequel =
+            current == Some(first) || scheduled[place + 1..].iter().any(|later| later.scheduled_at == first);
         match record.outcome {
             Outcome::Missed { through: last, count } | Outcome::Skipped { through: last, count } => {
                 assert_eq!(count, timetable.count(Span { first, last }));

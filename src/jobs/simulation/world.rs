@@ -131,7 +131,8 @@ impl World {
     fn step_a_process(&mut self) -> bool {
         let now = self.now();
         let is_ready = |process: &Process| {
-            process.frozen_until <= now.steady && (!process.messages.is_empty() || process.wakes_at(now).is_some_and(|at| at <= now.steady))
+            process.frozen_until <= now.steady
+                && (!process.messages.is_empty() || process.wakes_at(now).is_some_and(|at| at <= now.steady))
         };
         let ready: Vec<_> = (0..self.processes.len()).filter(|&index| is_ready(&self.processes[index])).collect();
         let Some(index) = self.random.choice(ready) else { return false };
@@ -160,7 +161,12 @@ impl World {
     fn perform(&mut self, index: usize, request: Message) {
         self.print((index, &request));
         let mut store = self.connection();
-        let is_late = self.trouble.errors && self.chance(40);
+        let is_severed =
+            std::mem::take(&mut self.processes[index].severed[usize::from(matches!(request, Message::Commit(_)))]);
+        if is_severed {
+            (store.good, store.is_made) = (0, false);
+        }
+        let is_late = self.trouble.errors && !is_severed && self.chance(40);
         if matches!(&request, Message::Commit(Commit::Updates(updates)) if !updates.strays.is_empty()) {
             self.promises.count("stray");
         }
@@ -205,7 +211,11 @@ impl World {
                     process.runs.push(Run { launch, began: now.steady, ends, cancelled: None });
                 }
                 Action::Cancel(id, why) => {
-                    process.runs.iter_mut().filter(|run| run.launch.run == id).for_each(|run| run.cancelled = Some(why));
+                    process
+                        .runs
+                        .iter_mut()
+                        .filter(|run| run.launch.run == id)
+                        .for_each(|run| run.cancelled = Some(why));
                 }
                 Action::Leased(until) => process.leased_until = until,
                 Action::Report(Report::LeaseLost) => self.promises.count("lost lease"),
@@ -264,7 +274,8 @@ impl World {
             20 if trouble.crashes => self.crash(index),
             21 if trouble.crashes => {
                 self.print((index, "freezes"));
-                self.processes[index].frozen_until = self.time.now() + millis(&mut self.random, 2 * LEASE.as_millis() as u64);
+                self.processes[index].frozen_until =
+                    self.time.now() + millis(&mut self.random, 2 * LEASE.as_millis() as u64);
             }
             22..28 if !self.late.is_empty() => {
                 let request = self.late.swap_remove(self.random.usize(..self.late.len()));
@@ -279,6 +290,8 @@ impl World {
                 Some(standby) => {
                     self.print("failover");
                     self.store.with(|tables| *tables = standby);
+                    self.late.clear();
+                    self.processes.iter_mut().for_each(|process| process.severed = [true; 2]);
                     self.promises.count("failover");
                     self.promises.after_failover();
                     self.check_store();
@@ -336,9 +349,12 @@ impl World {
     fn call(&mut self, edits: Vec<(String, Edit)>, group: Option<&str>) {
         self.print((&edits, group));
         let mut store = self.connection();
-        let (editor, mut effects) = (Editor { clock: &self.clock, retention: Retention::default() }, Effects::default());
+        let (editor, mut effects) =
+            (Editor { clock: &self.clock, retention: Retention::default() }, Effects::default());
         let edits: Vec<_> = edits.iter().map(|(id, edit)| (id.as_str(), edit)).collect();
-        if let Ok((_, more)) = editor.catch_up(&mut store, &mut effects).and_then(|()| editor.commit(&mut store, &edits, group)) {
+        if let Ok((_, more)) =
+            editor.catch_up(&mut store, &mut effects).and_then(|()| editor.commit(&mut store, &edits, group))
+        {
             effects.add(more);
         }
         drop(store);

@@ -15,9 +15,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(super) use connection::{Backend, Connection, Head, Queue, Swap};
+pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
 #[cfg(test)]
 pub(super) use {connection::Peek, memory::Memory, memory::Tables};
-pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
 
 use super::error::Error;
 
