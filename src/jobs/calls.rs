@@ -8,8 +8,9 @@ use futures_channel::oneshot;
 use super::clock::Clock;
 use super::command::Edit;
 use super::error::Error;
+use super::plan::JobEdit;
 use super::store::Connection;
-use super::transaction::{Editor, Effects, JobEdit};
+use super::transaction::{Editor, Effects};
 
 /// Calls stop joining a batch once it has this many edits.
 const MOST_EDITS: usize = 5000;

@@ -37,7 +37,7 @@ impl Command {
     pub fn put(job: Job) -> Result<Command, Error> {
         let Job { id, handler, payload, spec } = storable(job)?;
         let payload = String::from_utf8(payload).map_or_else(|bytes| Payload::Bytes(bytes.into_bytes()), Payload::Text);
-        Ok(Command(Stored::Put { handler, spec: Box::new(StoredSpec::of(&spec)), payload }.text(&id)))
+        Ok(Command(Stored::Put { spec: Box::new(StoredSpec::of(&spec)), payload }.text(&id, &handler)))
     }
 
     /// Does what [`Scheduler::remove`](super::Scheduler::remove) does.
@@ -47,7 +47,7 @@ impl Command {
     /// If the id is past its limit.
     pub fn remove(id: &str) -> Result<Command, Error> {
         check_name("a job's id", id)?;
-        Ok(Command(Stored::Remove.text(id)))
+        Ok(Command(Stored::Remove.text(id, "")))
     }
 
     /// The parameter for [`SQL`](Self::SQL).
@@ -69,10 +69,10 @@ pub(super) enum Edit {
     ShardSucceeded(Timestamp, u16),
 }
 
-/// A command's text is this as one line of JSON, then the id, where the database can find it without parsing.
+/// A command's text is one line of JSON, `[this, handler]`, and then the id, where the database can find it without parsing.
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    Put { handler: String, spec: Box<StoredSpec>, payload: Payload },
+    Put { spec: Box<StoredSpec>, payload: Payload },
     Remove,
     Trigger,
     ShardSucceeded(Timestamp, u16),
@@ -85,14 +85,15 @@ enum Payload {
 }
 
 impl Stored {
-    fn text(&self, id: &str) -> String {
-        encode(self) + "\n" + id
+    /// The names are not made ASCII. If the database's encoding cannot hold one, it is the caller's insert that fails.
+    fn text(&self, id: &str, handler: &str) -> String {
+        format!("[{},{}]\n{id}", encode(self), serde_json::Value::from(handler))
     }
 }
 
 /// The commands that trigger the jobs that follow this one.
 pub(super) fn followers(job: &Job) -> Vec<String> {
-    job.spec.then.iter().map(|id| Stored::Trigger.text(id)).collect()
+    job.spec.then.iter().map(|id| Stored::Trigger.text(id, "")).collect()
 }
 
 /// The commands that go with the record of a success.
@@ -100,15 +101,16 @@ pub(super) fn after_success(job: &Job, scheduled_at: Timestamp, shard: u16) -> V
     if job.spec.shards == 1 || job.spec.then.is_empty() {
         return followers(job);
     }
-    vec![Stored::ShardSucceeded(scheduled_at, shard).text(&job.id)]
+    vec![Stored::ShardSucceeded(scheduled_at, shard).text(&job.id, "")]
 }
 
 /// The id that a command is for, and what it does; or why it cannot be read.
 pub(super) fn parse(text: &str) -> Result<(String, Edit), String> {
     let (json, id) = text.split_once('\n').ok_or("it is not the text of a Command")?;
     check_name("the job's id", id).map_err(|reason| reason.to_string())?;
-    let edit = match decode(json)? {
-        Stored::Put { handler, spec, payload } => {
+    let (stored, handler) = decode(json)?;
+    let edit = match stored {
+        Stored::Put { spec, payload } => {
             let payload = match payload {
                 Payload::Text(text) => text.into_bytes(),
                 Payload::Bytes(bytes) => bytes,

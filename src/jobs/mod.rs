@@ -27,14 +27,18 @@ mod clock;
 mod command;
 mod entry;
 
+mod plan;
 mod status;
+
 mod transaction;
 
 // Running it.
 mod calls;
 mod requests;
 
+mod async_scheduler;
 mod node;
+
 mod scheduler;
 
 mod trigger;
@@ -47,13 +51,14 @@ mod builder;
 mod simulation;
 mod testing;
 
+pub use async_scheduler::AsyncScheduler;
 pub use builder::SchedulerBuilder;
 pub use command::Command;
 pub use error::{Cause, Error};
 pub use job::{Job, Misfire, Overlap};
 pub use record::{Outcome, OutcomeKind, Record, RecordPage, RecordQuery};
 pub use schedule::Schedule;
-pub use scheduler::{AsyncScheduler, Scheduler};
+pub use scheduler::Scheduler;
 pub use status::{Health, JobState, JobStatus, NodeStatus};
 pub use store::Store;
 pub use trigger::Trigger;

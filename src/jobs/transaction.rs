@@ -1,21 +1,14 @@
 //! Applying edits, from calls and commands, to the rows. Any number of them share one transaction.
 
-use std::sync::Arc;
-
-use jiff::Timestamp;
-
 use super::clock::Clock;
 use super::command::{self, Edit};
-use super::entry::{self, Entry};
 use super::error::{Cause, Error, Retry};
-use super::job::Job;
-use super::record::Outcome;
+use super::plan::{Edits, JobEdit, Plan, Planner, id_of};
 use super::report::Report;
 use super::retention::Retention;
-use super::rules::{CLOCK_JITTER, Change};
-use super::schedule::{Schedule, earlier, later};
-use super::state::State;
-use super::store::{Connection, Key, Row, Write};
+use super::rules::CLOCK_JITTER;
+use super::schedule::later;
+use super::store::{Connection, Row};
 
 /// The most commands in one transaction.
 const COMMANDS: usize = 1000;
@@ -55,8 +48,6 @@ impl Effects {
     }
 }
 
-/// An edit, and the id of its job.
-pub(super) type JobEdit<'a> = (&'a str, &'a Edit);
 /// What each edit answers: for most, whether there was such a job.
 pub(super) type Answers = Vec<Result<bool, Error>>;
 
@@ -64,28 +55,6 @@ pub(super) type Answers = Vec<Result<bool, Error>>;
 pub(super) struct Editor<'a> {
     pub clock: &'a Clock,
     pub retention: Retention,
-}
-
-/// One job's edits, in order, each with its place among all.
-type Edits<'a> = [(usize, JobEdit<'a>)];
-
-/// What one job's edits come to.
-#[derive(Default)]
-struct Plan {
-    inserts: Vec<Row>,
-    writes: Vec<Write>,
-    answers: Vec<(usize, Result<bool, Error>)>,
-    reports: Vec<Report>,
-}
-
-/// One row while it is being edited.
-struct Draft<'a> {
-    /// As it was read, and whether it could be. None for a new row.
-    stored: Option<&'a (Entry, Option<String>)>,
-    change: Change<'a>,
-    group: Option<&'a str>,
-    unreadable: Option<&'a str>,
-    commands: Vec<String>,
 }
 
 impl Editor<'_> {
@@ -161,9 +130,8 @@ impl Editor<'_> {
             sorted.chunk_by(|(_, a), (_, b)| a.0 == b.0).partition(|edits| edits.iter().any(is_put));
 
         // Most jobs that are put are new, and need no more than this. Shard 0 stands for the whole job.
-        let now = self.clock.wall();
-        let (first_shards, plans): (Vec<_>, Vec<_>) =
-            puts.iter().map(|edits| self.plan_as_new(edits, group, now)).unzip();
+        let planner = Planner { group, retention: self.retention.age, now: self.clock.wall() };
+        let (first_shards, plans): (Vec<_>, Vec<_>) = puts.iter().map(|edits| planner.plan_as_new(edits)).unzip();
         let inserted = if puts.is_empty() { Vec::new() } else { store.insert(&first_shards)? };
         let mut all = Plan::default();
         let mut taken = Vec::new();
@@ -176,14 +144,14 @@ impl Editor<'_> {
 
         // Most of the rest are unchanged. With no locks, a start-up does not hold up the nodes that run its jobs.
         for (edits, rows) in taken.iter().zip(fetch(&taken, |ids| store.read(ids))?) {
-            let plan = self.plan(edits, rows, group, now);
+            let plan = planner.plan(edits, rows);
             if plan.inserts.is_empty() && plan.writes.is_empty() { all.add(plan) } else { to_lock.push(edits) }
         }
 
         to_lock.sort_by_key(|edits| id_of(edits));
         let locked = fetch(&to_lock, |ids| store.lock(ids))?;
-        let now = self.clock.wall();
-        to_lock.iter().zip(locked).for_each(|(edits, rows)| all.add(self.plan(edits, rows, group, now)));
+        let planner = Planner { group, retention: self.retention.age, now: self.clock.wall() };
+        to_lock.iter().zip(locked).for_each(|(edits, rows)| all.add(planner.plan(edits, rows)));
         all.inserts.sort_by(|a, b| a.key.cmp(&b.key));
         all.writes.sort_by(|a, b| a.key.cmp(&b.key));
         let raced = (!all.inserts.is_empty() && store.insert(&all.inserts)?.contains(&false))
@@ -196,7 +164,7 @@ impl Editor<'_> {
         let mut written =
             new_rows.chain(&all.inserts).map(|row| &row.progress).chain(all.writes.iter().map(|write| &write.progress));
         // Polls find the rest in time.
-        let soon = later(now, CLOCK_JITTER);
+        let soon = later(planner.now, CLOCK_JITTER);
         let wakes = written.any(|progress| progress.wake_at.is_some_and(|at| at <= soon));
         if wakes {
             store.announce()?;
@@ -207,176 +175,6 @@ impl Editor<'_> {
         let answers = all.answers.into_iter().map(|(_, answer)| answer).collect();
         Ok((answers, Effects { wakes, adds_commands, changes_held, reports: all.reports }))
     }
-
-    /// Shard 0's row for a job that has none, and the rest of the plan. A job with more shards gets only an empty row,
-    /// and no plan yet: its others may be there, if they finished later and have yet to be pruned.
-    fn plan_as_new(self, edits: &Edits, group: Option<&str>, now: Timestamp) -> (Row, Option<Plan>) {
-        let mut plan = self.plan(edits, Vec::new(), group, now);
-        let mut row = plan.inserts.remove(0);
-        if plan.inserts.is_empty() {
-            return (row, Some(plan));
-        }
-        let nothing = Job::new("", "", Schedule::Manual);
-        row.progress = entry::progress(&Draft::absent(&nothing, now).change, None, true);
-        (row, None)
-    }
-
-    /// Applies one job's edits to its `rows`, which are in order of shard.
-    fn plan(self, edits: &Edits, rows: Vec<Row>, group: Option<&str>, now: Timestamp) -> Plan {
-        let id = id_of(edits);
-        let read = |row| Entry::read(row).map_or_else(|bad| (bad.entry, Some(bad.cause)), |entry| (entry, None));
-        let stored: Vec<_> = rows.into_iter().map(read).collect();
-        let nothing = Job::new("", "", Schedule::Manual);
-        let mut shards: Vec<(u16, Draft)> = stored.iter().map(|row| (row.0.key.shard, Draft::of(row, now))).collect();
-        let mut plan = Plan::default();
-
-        for &(place, (_, edit)) in edits {
-            let answer = if let Edit::Put(job) = edit {
-                for shard in 0..job.spec.shards {
-                    if let Err(at) = shards.binary_search_by_key(&shard, |(shard, _)| *shard) {
-                        shards.insert(at, (shard, Draft::absent(&nothing, now)));
-                    }
-                }
-                self.put(&mut shards, job, group, &mut plan.reports);
-                Ok(true)
-            } else {
-                edit_shards(id, &mut shards, edit)
-            };
-            plan.answers.push((place, answer));
-        }
-
-        let id = Arc::<str>::from(id);
-        shards.into_iter().for_each(|(shard, draft)| draft.finish(Key { id: Arc::clone(&id), shard }, &mut plan));
-        plan
-    }
-
-    fn put<'a>(self, shards: &mut [(u16, Draft<'a>)], job: &'a Job, group: Option<&'a str>, reports: &mut Vec<Report>) {
-        let [(_, first), rest @ ..] = shards else { return };
-        let forgotten_before = earlier(first.change.now, self.retention.age);
-        let put = |draft: &mut Draft<'a>, group| {
-            draft.change.put(job, forgotten_before);
-            (draft.group, draft.unreadable) = (group, None);
-        };
-        let (group, records) = (group.or(first.group), first.change.records.len());
-        put(first, group);
-        if first.change.records[records..].iter().any(|new| matches!(new.record.outcome, Outcome::Missed { .. })) {
-            reports.push(Report::TooOld { id: job.id.clone() });
-        }
-        for (shard, draft) in rest {
-            let is_absent = draft.change.state.removed;
-            if *shard < job.spec.shards {
-                put(draft, group);
-            } else if !is_absent {
-                draft.remove();
-            }
-            if *shard < job.spec.shards && is_absent {
-                // A new shard has the occurrences that the others have yet to come to.
-                let (state, model) = (&mut draft.change.state, &first.change.state);
-                (state.next, state.late_before, state.paused) = (model.next, model.late_before, model.paused);
-            }
-        }
-    }
-}
-
-fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<bool, Error> {
-    // Any beyond shard 0's count are left from an earlier job with this id.
-    let count = shards
-        .first()
-        .filter(|(_, first)| first.unreadable.is_none())
-        .map_or(u16::MAX, |(_, first)| first.change.job.spec.shards);
-    let is_live = |(shard, draft): &&mut (u16, Draft)| *shard < count && !draft.change.state.removed;
-    let mut live: Vec<_> = shards.iter_mut().filter(is_live).map(|(_, draft)| draft).collect();
-    let is_removal = matches!(edit, Edit::Remove);
-    if live.is_empty() {
-        return if is_removal { Ok(false) } else { Err(Error::NotFound(id.to_owned())) };
-    }
-    if let Some(cause) = live.iter().find_map(|draft| draft.unreadable).filter(|_| !is_removal) {
-        return Err(Error::Unreadable { id: id.to_owned(), cause: cause.to_owned() });
-    }
-    let (now, trigger_time) = (live[0].change.now, live[0].change.trigger_time());
-    let mut any = |edit: &dyn Fn(&mut Draft) -> bool| live.iter_mut().fold(false, |any, draft| edit(draft) | any);
-    match *edit {
-        Edit::Trigger => return Ok(any(&|draft| draft.change.trigger(trigger_time))),
-        Edit::Rerun(at) if at > later(now, CLOCK_JITTER) => {
-            return Err(Error::Invalid(format!("job {id:?} cannot be run again for {at}, which is in the future")));
-        }
-        Edit::Rerun(at) => return Ok(any(&|draft| draft.change.rerun(at))),
-        Edit::CancelRun => return Ok(any(&|draft| draft.change.supersede())),
-        Edit::Remove => live.iter_mut().for_each(|draft| draft.remove()),
-        Edit::Pause => live.iter_mut().for_each(|draft| draft.change.pause()),
-        Edit::Resume => live.iter_mut().for_each(|draft| draft.change.resume()),
-        Edit::ShardSucceeded(at, shard) => {
-            let Draft { change, commands, .. } = &mut *live[0];
-            if change.shard_succeeded(at, shard) {
-                commands.extend(command::followers(change.job));
-            }
-        }
-        Edit::Put(_) => unreachable!("`plan` makes puts itself"),
-    }
-    Ok(true)
-}
-
-impl<'a> Draft<'a> {
-    fn of(stored: &'a (Entry, Option<String>), now: Timestamp) -> Self {
-        let (entry, unreadable) = stored;
-        let change = Change::new(&entry.job, entry.state.clone(), now);
-        let (group, unreadable) = (entry.group.as_deref(), unreadable.as_deref());
-        Draft { stored: Some(stored), change, group, unreadable, commands: Vec::new() }
-    }
-
-    /// A row that is not there is like one whose job was removed.
-    fn absent(nothing: &'a Job, now: Timestamp) -> Self {
-        let change = Change::new(nothing, State { removed: true, ..State::default() }, now);
-        Draft { stored: None, change, group: None, unreadable: None, commands: Vec::new() }
-    }
-
-    fn remove(&mut self) {
-        self.change.remove();
-        self.group = None;
-    }
-
-    fn finish(self, key: Key, plan: &mut Plan) {
-        let Draft { stored, mut change, group, unreadable, commands } = self;
-        let (job, group) = (change.job, group.map(str::to_owned));
-        let is_eventful = !change.records.is_empty() || !commands.is_empty();
-        let write = match stored {
-            Some((old, was_unreadable)) => {
-                let is_redefined = (job, &group) != (&*old.job, &old.group) || was_unreadable.as_deref() != unreadable;
-                if !is_redefined && !is_eventful && change.state == old.state {
-                    return;
-                }
-                let write = Entry { group: group.clone(), ..old.clone() }.write(&mut change, old.owner);
-                Write { definition: is_redefined.then(|| entry::definition(job, group)), ..write }
-            }
-            None => {
-                let progress = entry::progress(&change, None, group.is_some());
-                let definition = entry::definition(job, group.clone());
-                plan.inserts.push(Row { key: key.clone(), revision: 0, claimed_at: None, definition, progress });
-                if !is_eventful {
-                    return;
-                }
-                let (job, state) = (Arc::new(job.clone()), State::default());
-                Entry { key, revision: 0, owner: None, group, job, state, started_by_claim: false }
-                    .write(&mut change, None)
-            }
-        };
-        plan.writes.push(Write { commands, ..write });
-        plan.reports.extend(change.records.into_iter().map(Report::Recorded));
-    }
-}
-
-impl Plan {
-    fn add(&mut self, other: Plan) {
-        self.inserts.extend(other.inserts);
-        self.writes.extend(other.writes);
-        self.answers.extend(other.answers);
-        self.reports.extend(other.reports);
-    }
-}
-
-fn id_of<'a>(edits: &Edits<'a>) -> &'a str {
-    let (_, (id, _)) = edits[0];
-    id
 }
 
 /// Each job's rows, in order of shard. The `jobs` are in order of id.

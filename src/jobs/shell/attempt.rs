@@ -7,12 +7,12 @@ use std::{error, thread};
 
 use tracing::Span;
 
+use super::role::{ROLE, Role};
 use crate::jobs::error::describe;
 use crate::jobs::node::Event;
 use crate::jobs::record::Outcome;
 use crate::jobs::requests::RunId;
 use crate::jobs::rules::Ending;
-use crate::jobs::scheduler::{ROLE, Role};
 use crate::jobs::trigger::{Clocks, Trigger};
 
 const MAX_MESSAGE_LEN: usize = 1024;

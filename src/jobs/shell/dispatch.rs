@@ -19,6 +19,7 @@ use super::attempt::{Attempt, Inbox};
 use super::callers::Callers;
 use super::handlers::{Handler, Handlers, Ready, Running};
 use super::line::Line;
+use super::role::{ROLE, Role};
 use super::threads::Threads;
 use super::worker::Worker;
 use crate::jobs::calls::{self, Call, Reply, Service, Stop};
@@ -29,7 +30,7 @@ use crate::jobs::record::Record;
 use crate::jobs::report::Report;
 use crate::jobs::requests::{Committed, RunId, store_retention};
 use crate::jobs::retention::Retention;
-use crate::jobs::scheduler::{ROLE, Role, Scheduler};
+use crate::jobs::scheduler::Scheduler;
 use crate::jobs::store::Store;
 use crate::jobs::transaction::Editor;
 use crate::jobs::trigger::{Clocks, Signal, Trigger};
@@ -82,7 +83,8 @@ struct State {
 /// A shutdown that has yet to return.
 struct Waiter {
     reply: Reply<()>,
-    /// Until when it waits for handlers, if not for ever.
+    waits_for_handlers: bool,
+    /// It stops waiting for them once they have been abandoned, at this time or later.
     gives_up_at: Option<Instant>,
 }
 
@@ -188,10 +190,15 @@ impl Shell {
         let mut afterwards = Afterwards::default();
         let mut state = self.state.lock();
         first(&mut state);
-        if let Event::Ended(run, _) = &event {
-            state.running.remove(run);
-        }
         let now = now(&self.clocks.clock);
+        match &event {
+            Event::Ended(run, _) => _ = state.running.remove(run),
+            Event::Abandon => state
+                .waiters
+                .iter_mut()
+                .for_each(|waiter| waiter.waits_for_handlers &= waiter.gives_up_at.is_none_or(|at| now.real < at)),
+            _ => {}
+        }
         let actions = match (event, &state.stopped) {
             (Event::Called(effects), Some(_)) => effects.reports.into_iter().map(Action::Report).collect(),
             (_, Some(_)) => Vec::new(),
@@ -207,7 +214,7 @@ impl Shell {
             }
         };
         let failed = self.carry_out(actions, &mut state, &mut afterwards);
-        self.answer_waiters(&mut state, failed, now);
+        self.answer_waiters(&mut state, failed);
         let is_stopping = state.stopped.is_some() || !state.node.is_running();
         if state.stopped.is_some() {
             state.alarms.clear();
@@ -294,9 +301,9 @@ impl Shell {
         }
     }
 
-    fn answer_waiters(&self, state: &mut State, failed: Option<Error>, now: Now) {
+    fn answer_waiters(&self, state: &mut State, failed: Option<Error>) {
         for waiter in mem::take(&mut state.waiters) {
-            let waits = state.node.has_handlers_running() && waiter.gives_up_at.is_none_or(|at| now.real < at);
+            let waits = state.node.has_handlers_running() && waiter.waits_for_handlers;
             let handed_back = || state.node.has_handed_back().then_some(Ok(()));
             let answer = state
                 .stopped
@@ -379,19 +386,17 @@ impl Service for Shell {
 
     fn stop(&self, how: Stop, reply: Reply<()>) {
         let now = Instant::now();
-        let (event, mut gives_up_at) = match how {
+        let (event, gives_up_at) = match how {
             Stop::Waiting => (Event::CancelAll, None),
             Stop::Within(grace) => (Event::Stop, now.checked_add(grace.saturating_add(LAST_CALL))),
             Stop::Now => (Event::Abandon, Some(now)),
         };
-        if ROLE.get() == Role::Handler {
-            gives_up_at = Some(now);
-        }
+
         if ROLE.get() == Role::Node {
             self.begin_stop(event, None);
             _ = reply.send(Ok(()));
         } else {
-            self.begin_stop(event, Some(Waiter { reply, gives_up_at }));
+            self.begin_stop(event, Some(Waiter { reply, waits_for_handlers: ROLE.get() == Role::Caller, gives_up_at }));
         }
         if let Stop::Within(grace) = how {
             self.send_after(grace, Event::CancelAll);

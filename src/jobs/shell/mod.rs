@@ -6,6 +6,7 @@ mod callers;
 mod dispatch;
 mod handlers;
 mod line;
+mod role;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod threads;

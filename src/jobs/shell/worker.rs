@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::jobs::scheduler::{ROLE, Role};
+use super::role::{ROLE, Role};
 
 type Task = Box<dyn FnOnce() + Send>;
 
