@@ -1,58 +1,134 @@
-//! What a scan and each call cost as the table grows.
+//! What a service does: async handlers, commands, calls from many threads and questions about the history.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use tickwheel::jobs::{Job, Schedule, Scheduler};
-use tickwheel::{Cadence, ManualClock, Timer};
+use tickwheel::jiff::Timestamp;
+use tickwheel::jobs::{Command, OutcomeKind, RecordQuery, Scheduler};
+use tokio::sync::Barrier;
 
-use crate::report;
+use crate::backlogs::{JOBS, analyze, postgres};
+use crate::database::Database;
+use crate::relay;
+use crate::table::{Table, median, medians};
+use crate::trials::{BATCH, HANDLER, builder, drain, once, per_second, put, status};
 
-const DUE: u32 = 400;
+fn backlog(jobs: usize) -> Database {
+    let database = postgres();
+    put(builder(&database.address), jobs, once);
+    analyze(&database);
+    database
+}
 
-pub fn measure(store: &str, jobs: u32) {
-    println!("{store}, {jobs} idle jobs");
-    let database = crate::database(store);
-    // The scheduler's work happens in `turn`, on this thread, where it can be timed.
-    let clock = ManualClock::new();
-    let (timer, mut driver) = Timer::builder().clock(clock.clone()).manual().unwrap();
-    let builder = Scheduler::builder(database.store()).timer(timer.clone()).lease(Duration::from_secs(3600));
-    let scheduler = builder.handler("nothing", |_| Ok(())).start().unwrap();
-    let mut advance = |millis| {
-        clock.advance(Duration::from_millis(millis));
-        while driver.turn().is_some_and(|next| next <= timer.now()) {}
+pub fn asynchronous() -> Table {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _context = runtime.enter();
+    // Threads that the process has while so many runs are under way at once.
+    let threads_at = |runs| {
+        let (database, all, threads) = (backlog(BATCH), Arc::new(Barrier::new(runs)), Arc::new(AtomicUsize::new(0)));
+        let most = Arc::clone(&threads);
+        drain(BATCH, |ran| {
+            builder(&database.address).concurrency(HANDLER, runs).async_handler(HANDLER, move |_| {
+                let (all, ran, most) = (Arc::clone(&all), Arc::clone(&ran), Arc::clone(&most));
+                async move {
+                    if all.wait().await.is_leader() {
+                        most.fetch_max(status("Threads:") as usize, Relaxed);
+                    }
+                    Ok(ran.count())
+                }
+            })
+        });
+        threads.load(Relaxed) as f64
     };
-    let job =
-        |id: &str, seconds| Job::new(id, "nothing", Schedule::Every(Cadence::FixedRate(Duration::from_secs(seconds))));
-    let id = |number: u32| format!("job-{}", number * 7919 % jobs);
-    let idle = || (0..jobs).map(|number| job(&format!("job-{number}"), 86_400 + u64::from(number)));
-
-    report("put_all, new, in all", 1, |_| crate::put_all(&scheduler, idle()));
-    report("put_all, unchanged, in all", 1, |_| crate::put_all(&scheduler, idle()));
-    report("jobs, in all", 1, |_| assert_eq!(scheduler.jobs().unwrap().len(), jobs as usize));
-    report("scan that finds nothing", 201, |_| advance(251));
-
-    // One group falls due every 20 s. Its ids are spread through the table.
-    let due = (0..21 * DUE).map(|number| {
-        let at =
-            tickwheel::jiff::Timestamp::try_from(clock.wall()).unwrap() + Duration::from_secs(20) * (number / DUE + 1);
-        Job::new(&format!("{}-due-{number}", id(number)), "nothing", Schedule::Once(at))
+    let threads = medians(|| [threads_at(BATCH), threads_at(100)]);
+    let rates = medians(|| {
+        let database = backlog(JOBS);
+        let tasks = drain(JOBS, |ran| {
+            builder(&database.address).async_handler(HANDLER, move |_| {
+                let ran = Arc::clone(&ran);
+                async move { Ok(ran.count()) }
+            })
+        });
+        let database = backlog(JOBS);
+        [tasks, drain(JOBS, |ran| builder(&database.address).handler(HANDLER, move |_| Ok(ran.count())))]
     });
-    scheduler.put_all(due).unwrap();
-    report(&format!("scan that finds {DUE}, with their runs"), 21, |_| advance(20_000));
-    assert_eq!(database.count("tickwheel_history"), i64::from(21 * DUE));
+    Table::new("First", "Second")
+        .more_is_better("Drain with an async handler, and with a blocking one, jobs a second", rates)
+        .less_is_better("Threads with 10,000 async runs at once, and with 100", threads)
+}
 
-    report("put, new", 101, |number| scheduler.put(job(&format!("new-{number}"), 3600)).unwrap());
-    report("put, changed", 101, |number| scheduler.put(job(&id(number), 3600)).unwrap());
-    report("job", 101, |number| assert!(scheduler.job(&id(number)).unwrap().is_some()));
-    report("jobs_after, 100", 101, |number| _ = scheduler.jobs_after(&id(number), 100).unwrap());
-    report("pause", 101, |number| scheduler.pause(&id(number)).unwrap());
-    report("resume", 101, |number| scheduler.resume(&id(number)).unwrap());
-    report("trigger_now", 101, |number| assert!(scheduler.trigger_now(&id(number)).unwrap()));
-    for _ in 0..1000 {
-        scheduler.trigger_now(&id(0)).unwrap();
-        advance(0);
-    }
-    report("history, 1000 records", 21, |_| assert_eq!(scheduler.history(&id(0)).unwrap().len(), 1000));
-    report("remove", 101, |number| assert!(scheduler.remove(&id(number)).unwrap()));
-    report("shutdown", 1, |_| scheduler.shutdown().unwrap());
+pub fn commands() -> Table {
+    let jobs = JOBS / 2;
+    let [whole, applied, put_all] = medians(|| {
+        let database = postgres();
+        let (node, mut client) = (builder(&database.address), database.client());
+        let start = Instant::now();
+        for _ in 0..jobs / BATCH {
+            let now = Timestamp::now();
+            let commands: Vec<_> = (0..BATCH).map(|_| Command::put(once(now)).unwrap()).collect();
+            let texts: Vec<_> = commands.iter().map(Command::as_str).collect();
+            client.execute("INSERT INTO tickwheel_commands (command) SELECT unnest($1::text[])", &[&texts]).unwrap();
+        }
+        let inserted = Instant::now();
+        // A call comes after the commands that were committed before it.
+        node.start().unwrap().job("any").unwrap();
+        let rates = [start, inserted].map(|since| per_second(jobs, since));
+        assert_eq!(database.count("tickwheel_jobs"), jobs as i64);
+        [rates[0], rates[1], put(builder(&postgres().address), jobs, once)]
+    });
+    Table::new("`Command`", "`put_all`")
+        .more_is_better("Turn committed commands into jobs, a second", [applied, put_all])
+        .more_is_better("The same, with inserting them in batches", [whole, put_all])
+}
+
+pub fn threads() -> Table {
+    let mut database = postgres();
+    relay::delay(&mut database.address, Duration::from_millis(1));
+    let scheduler = builder(&database.address).start().unwrap();
+    let rate = |threads: usize| {
+        let (start, each) = (Instant::now(), 200);
+        thread::scope(|scope| {
+            (0..threads).for_each(|_| {
+                _ = scope.spawn(|| (0..each).for_each(|_| scheduler.put(once(Timestamp::now())).unwrap()))
+            });
+        });
+        per_second(threads * each, start)
+    };
+    let rates = medians(|| [rate(32), rate(1)]);
+    Table::new("32 threads", "1 thread").more_is_better("Single `put`s a second, 1 ms added to each round trip", rates)
+}
+
+pub fn history() -> Table {
+    // One run in 400 failed. Running so many jobs would take minutes, so the records are made in the database.
+    let start = |records: i64| {
+        let (database, now) = (postgres(), Timestamp::now().as_nanosecond());
+        let scheduler = builder(&database.address).start().unwrap();
+        database.sql(&format!(
+            "INSERT INTO tickwheel_history (job_id, shard, number, outcome, ended_at, scheduled_at, attempt, manual)
+             SELECT 'job-' || n / 1000, 0, n % 1000 + 1, CASE n % 400 WHEN 0 THEN 'failed' ELSE 'succeeded' END, at, at, 1, 0
+             FROM (SELECT generate_series(1, {records}) n) numbers, LATERAL (SELECT {now} - ({records} - n) * 1000000::int8 at) times;
+             ANALYZE tickwheel_history"
+        ));
+        (scheduler, database)
+    };
+    let both = [start(5_000_000), start(50_000)];
+    let time = |call: &dyn Fn(&Scheduler)| {
+        let sample = |scheduler| {
+            let start = Instant::now();
+            call(scheduler);
+            start.elapsed().as_secs_f64() * 1e3
+        };
+        medians(|| both.each_ref().map(|(scheduler, _)| median((0..200).map(|_| sample(scheduler)).collect())))
+    };
+    let page =
+        |query: RecordQuery| time(&|scheduler| assert_eq!(scheduler.records(&query).unwrap().records.len(), 100));
+    Table::new("5 million records", "50,000 records")
+        .less_is_better("`records`, the newest 100, ms", page(RecordQuery::new()))
+        .less_is_better(
+            "`records`, the newest 100 failures, ms",
+            page(RecordQuery::new().outcomes([OutcomeKind::Failed])),
+        )
+        .less_is_better("`health`, ms", time(&|scheduler| assert!(scheduler.health().is_ok())))
 }

@@ -38,6 +38,7 @@ mod database;
 mod deploy;
 mod failures;
 mod files;
+mod formats;
 mod groups;
 mod ledger;
 mod log;

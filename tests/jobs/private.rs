@@ -47,6 +47,12 @@ impl PrivateServer {
         PrivateServer::start_on(settings, |data| run(program("cp").args(["-a", "template"]).arg(data)))
     }
 
+    /// A standby that follows this server.
+    pub fn standby(&self) -> PrivateServer {
+        let backup = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname", &self.url(), "--pgdata"];
+        PrivateServer::start_on("", |data| run(program("pg_basebackup").args(backup).arg(data)))
+    }
+
     fn start_on(settings: &str, fill: impl FnOnce(&Path)) -> PrivateServer {
         let server = PrivateServer { data: folder().join(format!("server-{}", fastrand::u32(..))), port: free_port() };
         fill(&server.data);

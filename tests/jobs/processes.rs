@@ -60,7 +60,7 @@ impl Cluster {
 
     fn spawn(&mut self, lease: Option<u32>) {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", "processes::a_trigger_read_ahead_survives_kill_9_on_sqlite"]);
+        command.args(["--exact", "processes::a_run_under_way_survives_kill_9_on_sqlite"]);
         command.env("NODE_DATABASE", &self.database.address).env("NODE_LOG", self.log.path());
         command.envs(lease.map(|lease| ("NODE_LEASE", lease.to_string())));
         self.nodes.push(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
@@ -90,36 +90,27 @@ fn signal(name: &str, process: u32) {
     assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {process}")).status().unwrap().success());
 }
 
-#[track_caller]
-fn wait_until(seconds: u32, done: impl Fn() -> bool) {
-    let deadline = Instant::now() + secs(seconds);
-    while !done() {
-        assert!(Instant::now() < deadline, "not within {seconds} s");
-        thread::sleep(secs(0.05));
-    }
-}
-
-fn a_trigger_read_ahead_survives_kill_9(database: Database) {
+fn a_run_under_way_survives_kill_9(database: Database) {
     let mut cluster = Cluster::new(database);
     cluster.spawn(None);
     cluster.client.put(Job::new("endless", "log", Schedule::Once(Timestamp::now()))).unwrap();
-    wait_until(60, || cluster.events("start", "endless").len() == 1);
+    wait_until(|| cluster.events("start", "endless").len() == 1);
     let due = Timestamp::now() + secs(5);
     cluster.client.put(Job::new("ahead", "log", Schedule::Once(due))).unwrap();
-    wait_until(60, || cluster.database.count("tickwheel_jobs WHERE owner IS NOT NULL") == 2);
     signal("KILL", cluster.nodes[0].id());
 
     cluster.spawn(None);
-    // The promise for default settings.
-    wait_until(20, || ["ahead", "endless"].iter().all(|id| cluster.events("end", id).len() == 1));
+    let restarted = Instant::now();
+    wait_until(|| ["ahead", "endless"].iter().all(|id| cluster.events("end", id).len() == 1));
+    assert!(restarted.elapsed() < secs(25), "a default lease is 15 s");
     let ran: Vec<_> = cluster.events("start", "ahead").iter().map(|event| (event.process, event.scheduled)).collect();
     assert_eq!(ran, [(cluster.nodes[1].id(), due)]);
 }
 
 #[test]
-fn a_trigger_read_ahead_survives_kill_9_on_sqlite() {
+fn a_run_under_way_survives_kill_9_on_sqlite() {
     be_a_node_if_asked();
-    a_trigger_read_ahead_survives_kill_9(Database::sqlite());
+    a_run_under_way_survives_kill_9(Database::sqlite());
 }
 
 #[cfg(feature = "postgres")]
@@ -137,23 +128,23 @@ mod on_postgres {
     fn the_books_balance(database: Database, lease: u32, fault: impl FnOnce(&Cluster, u32)) -> (Cluster, usize) {
         let mut cluster = Cluster::new(database);
         (0..3).for_each(|_| cluster.spawn(Some(lease)));
-        wait_until(60, || cluster.database.count("tickwheel_nodes") == 3);
+        wait_until(|| cluster.database.count("tickwheel_nodes") == 3);
         let first = Timestamp::now() + secs(1);
-        // Jobs with the short period stay on one node, and the others move between nodes.
         let jobs: Vec<_> = (0..120).map(|n| (format!("job-{n}"), secs([0.2, 0.7, 1.1][n % 3]))).collect();
         let job = |(id, period): &(String, _)| Job::new(id, "log", Schedule::Every(FixedRate(*period))).start_at(first);
         let endless = Job::new("endless", "log", Schedule::Once(first + secs(2)));
         cluster.client.put_all(jobs.iter().map(job).chain([endless])).unwrap();
-        wait_until(60, || cluster.events("start", "endless").len() == 1);
+        wait_until(|| cluster.events("start", "endless").len() == 1);
 
         fault(&cluster, cluster.events("start", "endless")[0].process);
 
         let last = Timestamp::now() + secs(2);
         let ran_after = |record: &Record| record.scheduled_at > last && record.outcome == Outcome::Succeeded;
-        wait_until(60, || {
-            jobs.iter().all(|(id, _)| cluster.client.history(id).is_ok_and(|all| all.iter().any(ran_after)))
-        });
-        cluster.nodes.iter_mut().for_each(|node| _ = node.wait().unwrap());
+        wait_until(|| jobs.iter().all(|(id, _)| cluster.client.history(id).is_ok_and(|all| all.iter().any(ran_after))));
+        for node in &mut cluster.nodes {
+            drop(node.stdin.take());
+            wait_until(|| node.try_wait().unwrap().is_some());
+        }
 
         let (mut interruptions, mut processes) = (0, HashSet::new());
         for (id, period) in &jobs {
@@ -189,8 +180,8 @@ mod on_postgres {
 
     #[test]
     #[ignore = "needs PostgreSQL"]
-    fn a_trigger_read_ahead_survives_kill_9() {
-        super::a_trigger_read_ahead_survives_kill_9(Database::postgres());
+    fn a_run_under_way_survives_kill_9() {
+        super::a_run_under_way_survives_kill_9(Database::postgres());
     }
 
     #[test]
@@ -207,7 +198,7 @@ mod on_postgres {
     fn the_books_balance_after_kill_9() {
         let (cluster, _) = the_books_balance(Database::postgres(), LEASE, |cluster, victim| {
             signal("KILL", victim);
-            wait_until(60, || cluster.events("end", "endless").len() == 1);
+            wait_until(|| cluster.events("end", "endless").len() == 1);
         });
         assert!(matches!(endless_runs(&cluster)[..], [victim, heir] if victim != heir));
     }
@@ -217,11 +208,11 @@ mod on_postgres {
     fn the_books_balance_after_sigstop_past_the_lease() {
         let (cluster, _) = the_books_balance(Database::postgres(), LEASE, |cluster, victim| {
             signal("STOP", victim);
-            wait_until(60, || cluster.events("end", "endless").len() == 1);
+            wait_until(|| cluster.events("end", "endless").len() == 1);
             signal("CONT", victim);
             // The old handler ends only by seeing that it is cancelled.
-            wait_until(60, || cluster.events("end", "endless").len() == 2);
-            wait_until(60, || cluster.database.count("tickwheel_nodes") == 3);
+            wait_until(|| cluster.events("end", "endless").len() == 2);
+            wait_until(|| cluster.database.count("tickwheel_nodes") == 3);
         });
         assert!(matches!(endless_runs(&cluster)[..], [victim, heir] if victim != heir));
     }
@@ -241,5 +232,6 @@ mod on_postgres {
             assert_eq!(cancelled_alone, 1, "a handler is cancelled when the lease cannot be renewed");
         });
         assert_eq!(endless_runs(&cluster).len(), 2);
+        assert!(!server.log().contains("deadlock"), "the nodes came back together, each with its lease run out");
     }
 }

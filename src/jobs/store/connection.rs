@@ -58,8 +58,8 @@ pub(in crate::jobs) trait Connection: Send {
     }
 
     /// From each queue, takes up to its limit of the rows that have no owner, a `wake_at` no later than `now` and no
-    /// pending command, oldest first. Rows that others have locked are passed over. It takes nothing unless `node` is
-    /// registered.
+    /// pending command, oldest first. Rows that others have locked are passed over, and so may be those that have come
+    /// before the head that `queues` last gave on this connection. It takes nothing unless `node` is registered.
     ///
     /// Each row gets `node` as its owner, `now` as its `claimed_at` and the next revision, and is returned so, in any
     /// order. For most rows this commit is also the start of a run.

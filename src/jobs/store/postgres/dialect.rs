@@ -1,6 +1,6 @@
 //! PostgreSQL's SQL. A statement runs once for all its inputs, which `{inputs}` stands for as a table.
 //!
-//! Each input finds its rows in a subquery that `OFFSET 0` keeps the planner from merging with the rest, and rows are
+//! Each input finds its rows in a subquery that a `LIMIT` or `OFFSET` keeps the planner from merging with the rest, and rows are
 //! changed by their address, `ctid`. That leaves one plan, which goes through the inputs in order, whatever the
 //! statistics say.
 
@@ -58,10 +58,12 @@ pub(super) const DIALECT: Dialect = Dialect {
         ALTER TABLE tickwheel_history REPLICA IDENTITY FULL;
         CREATE INDEX tickwheel_history_key ON tickwheel_history (job_id, shard, number) WHERE spec IS NULL;
         CREATE INDEX tickwheel_history_folded ON tickwheel_history (job_id, shard) WHERE spec IS NOT NULL;
-        CREATE VIEW tickwheel_all_jobs AS SELECT * FROM tickwheel_jobs UNION ALL
+        CREATE VIEW tickwheel_all_jobs AS SELECT * FROM (
+            SELECT * FROM tickwheel_jobs UNION ALL
             SELECT job_id, shard, revision, NULL::int8, NULL::int8, 0::int8, NULL::int8, NULL::int8, ended_at,
                 handler, NULL::text COLLATE "C", state, spec, payload
-            FROM tickwheel_history WHERE spec IS NOT NULL"#,
+            FROM tickwheel_history
+        ) jobs WHERE spec IS NOT NULL"#,
     folding: Some(Folding {
         fold: |key, check, columns, values, revision_and_state| {
             let columns = format!("{columns}, revision, state, handler, spec, payload");
@@ -107,6 +109,6 @@ fn insert(into: &str, values: &str) -> String {
 /// Joins each input to its row in the `table` that a statement changes.
 fn find(table: &str, key: &str) -> String {
     format!(
-        "{{inputs}}, LATERAL (SELECT ctid AS address FROM {table} WHERE {key} OFFSET 0) found WHERE {table}.ctid = address"
+        "{{inputs}}, LATERAL (SELECT ctid AS address FROM {table} WHERE {key} LIMIT 1) found WHERE {table}.ctid = address"
     )
 }

@@ -86,12 +86,21 @@ pub(super) fn failed(error: impl error::Error + Send + Sync + 'static) -> Error 
     Error::Database(Cause::new(error, retry.unwrap_or(Retry::Never)))
 }
 
+/// Whether the server answered, and objected to something other than the login, the database's name or the moment.
+pub(super) fn may_refuse_options(error: &(dyn error::Error + 'static)) -> bool {
+    let refusal =
+        iter::successors(Some(error), |&cause| cause.source()).find_map(|cause| cause.downcast_ref::<DbError>());
+    refusal
+        .is_some_and(|refusal| !["28", "3D", "53", "57"].iter().any(|class| refusal.code().code().starts_with(class)))
+}
+
 /// By the codes in appendix A of PostgreSQL's manual.
 fn retry_after(code: &str) -> Retry {
     // The connection, a standby, an idle transaction, resources, a lock, a timeout or shutdown, the disk.
     let passing = ["08", "25006", "25P03", "53", "55P03", "57", "58"];
     match code {
-        "40001" | "40P01" => Retry::AtOnce,
+        // A key that was taken after all, a failure to serialize, a deadlock.
+        "23505" | "40001" | "40P01" => Retry::AtOnce,
         _ if passing.iter().any(|start| code.starts_with(start)) => Retry::Later,
         _ => Retry::Never,
     }

@@ -1,5 +1,6 @@
 //! Hearing of other nodes' changes without waiting for the poll.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,29 +17,21 @@ const CHECK_EVERY: Duration = Duration::from_secs(30);
 /// Calls `wake` for each notification about the `schema`, for as long as the runtime lasts.
 pub(super) async fn listen(server: Arc<Server>, schema: String, wake: impl Fn() + Sync) {
     let mut pause = Duration::ZERO;
-    while let Err(error) = listen_once(&server, &schema, &wake, &mut pause).await {
+    loop {
+        let Err(error) = listen_once(&server, &schema, &wake, &mut pause).await;
         tracing::debug!(%error, "cannot listen for new jobs; polling still finds them");
         pause = (pause * 2).clamp(Duration::from_millis(250), CHECK_EVERY);
         sleep(pause).await;
     }
-    tracing::info!("PostgreSQL is behind a pooler, so other nodes' new jobs are found by polling");
 }
 
-/// Returns `Ok` if it finds a pooler, where `LISTEN` would stay with a session that other clients go on to use.
-///
-/// A pooler gives itself away by refusing or dropping an option of the connection, since it has to share sessions.
-async fn listen_once(server: &Server, schema: &str, wake: &impl Fn(), pause: &mut Duration) -> Result<(), Error> {
-    let mut link = match server.connect(Some("-c tickwheel.listener=on")).await.map_err(failed) {
-        Err(error) if error.to_string().contains("unsupported startup parameter") => return Ok(()),
-        link => link?,
-    };
-    let ask = link.drive(
-        |client| client.query_typed("SELECT 1 WHERE current_setting('tickwheel.listener', true) = 'on'", &[]),
-        drop,
-    );
-    if timeout(PATIENCE, ask).await.map_err(|_| failed(silence(PATIENCE)))??.is_empty() {
-        return Ok(());
-    }
+async fn listen_once(
+    server: &Server,
+    schema: &str,
+    wake: &impl Fn(),
+    pause: &mut Duration,
+) -> Result<Infallible, Error> {
+    let mut link = server.connect(None).await.map_err(failed)?;
     let notified = |notification: Notification| {
         if notification.payload() == schema {
             wake();

@@ -1,7 +1,7 @@
 //! PostgreSQL. A request is one round trip, whatever its size.
 //!
-//! Nothing outlasts a transaction: no setting, prepared statement or lock. So a pooler may hand the session to another
-//! client after each, and no plan is kept that the tables have outgrown.
+//! No setting or lock outlasts a transaction, so a pooler may hand the session to another client after each. Only with
+//! no pooler in between are statements kept prepared, and notifications listened for.
 
 mod conninfo;
 mod dialect;
@@ -13,11 +13,10 @@ mod wire;
 
 use std::sync::Arc;
 
-use futures_util::future::{FutureExt, try_join_all};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, Runtime};
 
-use self::link::{Link, failed};
+use self::link::{Link, failed, may_refuse_options};
 use self::server::{PATIENCE, Server, silence};
 use super::connection::{Backend, Connection};
 use super::sql::{self, Dialect, Purpose, Reader, Request, Session, Statement, Tables};
@@ -34,9 +33,13 @@ const TIMEOUTS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL idle_in_tr
 
 const NO_TIMEOUTS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '1min';";
 
+/// A pooler gives itself away by refusing or dropping an option of the connection, since it has to share sessions.
+const PROBE: &str = "-c tickwheel.direct=on";
+
 /// The first schema on the search path that has our tables, or else the first of all.
 const LOCATE: &str = "
-    SELECT nspname::text, current_setting('server_encoding') FROM pg_namespace WHERE nspname = ANY (current_schemas(false))
+    SELECT nspname::text, current_setting('server_encoding'), current_setting('tickwheel.direct', true)
+    FROM pg_namespace WHERE nspname = ANY (current_schemas(false))
     ORDER BY NOT EXISTS (SELECT FROM pg_class WHERE relname = 'tickwheel_format' AND relnamespace = pg_namespace.oid),
         array_position(current_schemas(false), nspname)
     LIMIT 1";
@@ -58,6 +61,8 @@ struct Database {
     /// Where the tables are, once that is known.
     schema: Option<String>,
     is_unicode: bool,
+    /// Whether it is known that each connection has a session to itself.
+    is_direct: bool,
 }
 
 /// Watches the sockets and keeps time on a thread of its own, so that a session can wait in any runtime or none.
@@ -72,6 +77,7 @@ struct PostgresSession {
     link: Option<Link>,
     /// Of the transaction, if there is one.
     purpose: Option<Purpose>,
+    prepared: wire::Prepared,
 }
 
 impl Postgres {
@@ -86,15 +92,21 @@ impl Postgres {
             .build();
         let runtime = runtime.map_err(|cause| Error::Thread(Cause::new(cause, Retry::Later)))?;
         let reactor = Arc::new(Reactor { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        let mut session = Database { server: Arc::new(server), reactor, schema: None, is_unicode: false }.session();
+        let mut session =
+            Database { server: Arc::new(server), reactor, schema: None, is_unicode: false, is_direct: false }.session();
 
+        session.link = match session.database.reactor.block_on(session.database.server.connect(Some(PROBE))) {
+            Err(unreachable) if may_refuse_options(&unreachable) => None,
+            link => Some(link.map_err(failed)?),
+        };
         let mut found = None;
         let locate = Request { begin: Some(Purpose::Read), statements: vec![Statement::plain(LOCATE)], commit: true };
-        session.run(locate, &mut |row| found = Some((row.string(0), row.string(1))))?;
+        session.run(locate, &mut |row| found = Some([0, 1, 2].map(|column| row.string(column))))?;
         let nowhere =
             || Error::Database(Cause::text("no schema on the search path exists and may be used", Retry::Never));
-        let (schema, encoding) = found.ok_or_else(nowhere)?;
+        let [schema, encoding, probe] = found.ok_or_else(nowhere)?;
         (session.database.schema, session.database.is_unicode) = (Some(schema), encoding == "UTF8");
+        session.database.is_direct = probe == "on";
         let database = session.database.clone();
         sql::install(session)?;
         Ok(Postgres { database, listeners: Arc::default(), listening: Mutex::default() })
@@ -107,6 +119,9 @@ impl Backend for Postgres {
     }
 
     fn listen(&self, wake: Box<dyn Fn() + Send + Sync>) {
+        if !self.database.is_direct {
+            return tracing::info!("PostgreSQL is behind a pooler, so other nodes' new jobs are found by polling");
+        }
         self.listeners.lock().push(wake);
         self.listening.lock().get_or_insert_with(|| {
             let (Database { server, reactor, schema, .. }, listeners) =
@@ -125,7 +140,7 @@ impl Drop for Postgres {
 
 impl Database {
     fn session(self) -> PostgresSession {
-        PostgresSession { database: self, link: None, purpose: None }
+        PostgresSession { database: self, link: None, purpose: None, prepared: wire::Prepared::new() }
     }
 
     fn begin(&self, purpose: Purpose) -> String {
@@ -168,20 +183,15 @@ impl Session for PostgresSession {
         let (link, answers) = self.database.reactor.block_on(async {
             let mut link = match self.link.take().map(|mut link| (begin.is_some() && link.is_closed(), link)) {
                 Some((false, link)) => link,
-                _ => self.database.server.connect(None).await.map_err(failed)?,
+                _ => {
+                    self.prepared.clear();
+                    self.database.server.connect(None).await.map_err(failed)?
+                }
             };
-            // The futures are first polled in order, which sends them in order. None waits for the one before.
-            let exchange = link.drive(
-                |client| {
-                    let script =
-                        |sql| client.batch_execute(sql).map(|result| result.map(|()| Vec::new())).left_future();
-                    let queries =
-                        request.statements.iter().map(|statement| wire::query(client, statement).right_future());
-                    let commit = request.commit.then_some("COMMIT");
-                    try_join_all(begin.as_deref().map(script).into_iter().chain(queries).chain(commit.map(script)))
-                },
-                drop,
-            );
+            // Installing needs each statement once, and none before those ahead of it have run.
+            let prepared =
+                Some(&mut self.prepared).filter(|_| self.database.is_direct && purpose != Some(Purpose::Install));
+            let exchange = link.drive(|client| wire::exchange(client, begin, &request, prepared), drop);
             let answers = match purpose {
                 Some(Purpose::Install) => exchange.await?,
                 _ => tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| failed(silence(PATIENCE)))??,

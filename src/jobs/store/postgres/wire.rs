@@ -1,19 +1,65 @@
 //! Statements and rows in the driver's terms.
 
+use std::collections::HashMap;
 use std::error::Error;
 
+use futures_util::future::{FutureExt, try_join_all};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{Client, Row};
 
-use crate::jobs::store::sql::{Columns, Statement, Value};
+use crate::jobs::store::sql::{Columns, Request, Statement, Value};
 
 type Parameter<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
 
-/// Sends the statement when first polled. It is not prepared by name, so nothing of it stays in the session.
-pub(super) async fn query(client: &Client, statement: &Statement<'_>) -> Result<Vec<Row>, tokio_postgres::Error> {
-    let (sql, parameters) = bind(statement);
-    let parameters: Vec<_> = parameters.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
-    client.query_typed(&sql, &parameters).await
+/// The statements that a session has prepared, by their text.
+pub(super) type Prepared = HashMap<String, tokio_postgres::Statement>;
+
+/// Which values vary makes many forms of each statement, of which a session usually needs a few.
+const MOST_PREPARED: usize = 200;
+
+/// Makes a request in one round trip, after another for any statements that it adds to those `prepared`.
+pub(super) async fn exchange(
+    client: &Client,
+    mut begin: Option<String>,
+    request: &Request<'_>,
+    mut prepared: Option<&mut Prepared>,
+) -> Result<Vec<Vec<Row>>, tokio_postgres::Error> {
+    let bound: Vec<_> = request.statements.iter().map(bind).collect();
+    if let Some(prepared) = &mut prepared {
+        if prepared.len() > MOST_PREPARED {
+            prepared.clear();
+        }
+        for (sql, parameters) in &bound {
+            if !prepared.contains_key(sql) {
+                // It sets the search path.
+                if let Some(begin) = begin.take() {
+                    client.batch_execute(&begin).await?;
+                }
+                let types: Vec<_> = parameters.iter().map(|(_, kind)| kind.clone()).collect();
+                prepared.insert(sql.clone(), client.prepare_typed(sql, &types).await?);
+            }
+        }
+    }
+    // The futures are first polled in order, which sends them in order. None waits for the one before.
+    let script = |sql| client.batch_execute(sql).map(|result| result.map(|()| Vec::new())).left_future();
+    let queries = bound.iter().map(|(sql, parameters)| {
+        query(client, sql, prepared.as_ref().map(|prepared| &prepared[sql]), parameters).right_future()
+    });
+    let commit = request.commit.then_some("COMMIT");
+    try_join_all(begin.as_deref().map(script).into_iter().chain(queries).chain(commit.map(script))).await
+}
+
+async fn query(
+    client: &Client,
+    sql: &str,
+    prepared: Option<&tokio_postgres::Statement>,
+    parameters: &[Parameter<'_>],
+) -> Result<Vec<Row>, tokio_postgres::Error> {
+    let typed = parameters.iter().map(|(value, kind)| (&**value, kind.clone()));
+    match prepared {
+        Some(statement) => client.query(statement, &typed.map(|(value, _)| value).collect::<Vec<_>>()).await,
+        None => client.query_typed(sql, &typed.collect::<Vec<_>>()).await,
+    }
 }
 
 /// A value that all the inputs share is sent once. The others are sent as arrays, which become the table `{inputs}`.

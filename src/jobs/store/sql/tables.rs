@@ -3,6 +3,8 @@
 //! Every search names the columns of exactly one index. A queue's size changes far faster than its statistics, so a
 //! planner that had a choice would sooner or later choose badly.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +24,9 @@ use crate::jobs::store::row::{Key, Lane, NodeId, Row, Write, next_revision};
 /// A job's history is cut back to its bound once in this many records.
 const TRIM_EVERY: i64 = 64;
 
+/// An insert of this many rows is worth a gamble.
+const LARGE_INSERT: usize = 500;
+
 const KEY: &str = "id = $1 AND shard = $2";
 
 /// Whether a row of `tickwheel_jobs` has no pending command. As `NOT EXISTS` it could become a scan of all commands.
@@ -32,11 +37,17 @@ pub(in crate::jobs::store) struct Tables {
     dialect: &'static Dialect,
     /// Whether the transaction is to call the listeners.
     announces: bool,
+    /// Where each queue began when this connection last looked. A claim starts there, because PostgreSQL keeps the
+    /// index entries of all the jobs before it until the next vacuum.
+    heads: BTreeMap<Queue, Timestamp>,
+    /// Whether every row of the last large insert was new.
+    expects_new: bool,
 }
 
 impl Tables {
     pub fn on(session: impl Session + 'static) -> Box<dyn Connection> {
-        Box::new(Tables { dialect: session.dialect(), db: Transactor::new(Box::new(session)), announces: false })
+        let db = Transactor::new(Box::new(session));
+        Box::new(Tables { dialect: db.dialect(), db, announces: false, heads: BTreeMap::new(), expects_new: false })
     }
 
     fn select<'a, const N: usize>(
@@ -151,13 +162,22 @@ impl Connection for Tables {
     }
 
     fn insert(&mut self, rows: &[Row]) -> Result<Vec<bool>, Error> {
-        let sql = (self.dialect.insert_new)(&format!("tickwheel_jobs ({ROW})"), &parameters(ROW, 1), "id, shard");
+        // Looking for each key first costs a server a third more. If one is taken after all, the transaction fails
+        // with `Retry::AtOnce`, and its next try looks.
+        let is_large = rows.len() >= LARGE_INSERT && self.dialect.has_server;
+        let (into, values) = (format!("tickwheel_jobs ({ROW})"), parameters(ROW, 1));
+        let sql = if is_large && mem::take(&mut self.expects_new) {
+            (self.dialect.insert)(&into, &values)
+        } else {
+            (self.dialect.insert_new)(&into, &values, "id, shard")
+        };
         let insert = Statement::each(sql, rows.iter().map(row_values)).answering(Answer::Unchanged);
         // Afterwards, because the insert may have waited for the very transaction that folded the job.
         let keys = rows.iter().map(|row| key_values(&row.key));
         let take_back = self.dialect.folding.as_ref().map(|folding| Statement::each(folding.take_back, keys));
         let mut added = vec![true; rows.len()];
         self.db.change([insert].into_iter().chain(take_back), |row| added[place(row)] = false)?;
+        self.expects_new |= is_large && !added.contains(&false);
         Ok(added)
     }
 
@@ -220,7 +240,8 @@ impl Connection for Tables {
 
     fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error> {
         let due = format!(
-            "handler = $3 AND lane = $4 AND wakes_at <= $2 AND (NOT EXISTS (SELECT 1 FROM tickwheel_commands) OR {NO_COMMAND})
+            "handler = $3 AND lane = $4 AND wakes_at BETWEEN $6 AND $2
+             AND (NOT EXISTS (SELECT 1 FROM tickwheel_commands) OR {NO_COMMAND})
              ORDER BY wakes_at LIMIT $5 {}",
             self.dialect.skipping
         );
@@ -231,9 +252,10 @@ impl Connection for Tables {
             i64::MAX >> 1,
             (self.dialect.among)("tickwheel_jobs", &due),
         );
-        let inputs = queues
-            .iter()
-            .map(|(queue, limit)| [int(node), time(now), text(&queue.handler), int(queue.lane as i64), int(*limit)]);
+        let inputs = queues.iter().map(|(queue, limit)| {
+            let head = self.heads.get(queue).copied().unwrap_or(Timestamp::MIN);
+            [int(node), time(now), text(&queue.handler), int(queue.lane as i64), int(*limit), time(head)]
+        });
         self.db.change([Statement::each(sql, inputs)], read_row)
     }
 
@@ -254,11 +276,13 @@ impl Connection for Tables {
         let inputs = handlers
             .iter()
             .flat_map(|handler| Lane::ALL.map(|lane| [text(handler), int(lane as i64), time(now), int(count_to)]));
-        self.db.query([self.select(&head, inputs)], |row| Head {
+        let heads = self.db.query([self.select(&head, inputs)], |row| Head {
             queue: Queue { handler: row.string(0).into(), lane: row.lane(1) },
             wake_at: row.time(2).unwrap_or_default(),
             due: row.number(3) as usize,
-        })
+        })?;
+        self.heads = heads.iter().map(|head| (head.queue.clone(), head.wake_at)).collect();
+        Ok(heads)
     }
 
     fn load(&mut self) -> Result<Vec<(String, usize)>, Error> {

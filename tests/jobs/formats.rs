@@ -1,0 +1,138 @@
+//! Tables that were written in each version of the stored format. Those of version 1 come from commit c199d39.
+
+use std::{fs, thread};
+
+use tickwheel::cron::Cron;
+use tickwheel::jiff::tz::TimeZone;
+
+use crate::database::{self, Database};
+use crate::world::*;
+
+/// Fills the world's database from `tests/data/busy-vN`, which was copied at time 3 from a node that then died.
+fn load(world: &World, version: u8) {
+    let fixture = format!("{}/tests/data/busy-v{version}", env!("CARGO_MANIFEST_DIR"));
+    if world.database.address.contains("://") {
+        world.database.sql(&fs::read_to_string(fixture + ".sql").unwrap());
+    } else {
+        fs::copy(fixture + ".db", &world.database.address).unwrap();
+    }
+    world.database.sql("UPDATE tickwheel_nodes SET expires_at = 1");
+    world.jump_to(3);
+}
+
+/// The jobs in those tables. They were put at time 0. At 1 one was paused, one triggered, and a tenth removed.
+fn busy_jobs() -> Vec<Job> {
+    let monthly = Schedule::Cron(Cron::quartz("0 0 12 L * ?").unwrap(), TimeZone::get("Asia/Shanghai").unwrap());
+    vec![
+        once("ahead", "quick", 5),
+        once("done", "quick", 1).payload([0, 255]),
+        manual("manual", "quick"),
+        Job::new("missed", "quick", Schedule::Every(SkipMissed(secs(60)))).start_at(at(-120)).misfire(Misfire::Skip),
+        every("paused", "quick", 2),
+        every("queue", "held", 1).overlap(Overlap::Queue(2)),
+        once("retry", "fail", 1).retry(1, secs(3)).timeout(secs(1.5)),
+        once("running", "held", 2).payload("order 7"),
+        Job::new("日报", "quick", monthly),
+    ]
+}
+
+fn busy_jobs_carry_on(world: &World) -> Node {
+    let client = world.client();
+    let stored = client.jobs().unwrap().into_iter().map(|status| status.job);
+    assert_eq!(stored.filter(|job| job.handler() != "new").collect::<Vec<_>>(), busy_jobs());
+    assert_eq!(client.story("missed"), ["-120..-60 missed", "0 succeeded"]);
+    assert_eq!(client.story("removed"), ["1 succeeded"]);
+    assert!(client.history("manual").unwrap()[0].manual);
+    assert_eq!([client.state("paused"), client.state("retry")], [JobState::Paused, JobState::Retrying { at: at(4) }]);
+    assert!(matches!(client.state("done"), JobState::Finished { .. }));
+    assert_eq!((client.status("queue").queued, client.next("日报")), (2, Some(30.0 * DAY + 4.0 * HOUR)));
+
+    // As at every start-up.
+    client.put_all(busy_jobs()).unwrap();
+    let node = world.node();
+    world.run_to(3.5);
+    (0..3).for_each(|_| world.release());
+    world.run_to(5);
+    assert_eq!(node.story("queue"), ["1 interrupted", "1 succeeded", "2 succeeded", "3 succeeded"]);
+    assert_eq!(node.story("running"), ["2 interrupted", "2 succeeded"]);
+    assert_eq!(world.calls("running")[0].payload, b"order 7");
+    assert_eq!(node.story("retry"), ["1 failed: no luck", "1 failed: no luck"]);
+    assert_eq!(["ahead", "retry", "done", "paused"].map(|id| world.starts(id)), [&[5.0][..], &[4.0], &[], &[]]);
+    node
+}
+
+on_both_stores! {
+    fn version_1_opens_whole(world: &World) {
+        load(world, 1);
+        busy_jobs_carry_on(world);
+    }
+
+    fn version_1_is_left_alone_while_one_of_its_nodes_has_a_lease(world: &World) {
+        load(world, 1);
+        world.database.sql("UPDATE tickwheel_nodes SET expires_at = 99999999999999");
+        let error = database::open(&world.database.address).unwrap_err();
+        assert!(error.is_transient() && error.to_string().contains("a node of that version holds a lease"), "{error}");
+        let intact = ["tickwheel_format WHERE version = 1", "tickwheel_jobs WHERE wake_at IS NOT NULL"];
+        assert_eq!(intact.map(|rows| world.database.count(rows)), [1, 2]);
+    }
+
+    fn an_upgrade_that_fails_changes_nothing(world: &World) {
+        load(world, 1);
+        // The name of the last thing that it makes.
+        world.database.sql("CREATE TABLE tickwheel_refused_commands_age (taken integer)");
+        assert!(database::open(&world.database.address).unwrap_err().to_string().contains("tickwheel_refused_commands_age"));
+        world.database.sql("DROP TABLE tickwheel_refused_commands_age");
+        busy_jobs_carry_on(world);
+    }
+
+    fn nodes_that_start_together_upgrade_a_long_and_damaged_history_once(world: &World) {
+        load(world, 1);
+        world.database.sql(
+            "WITH RECURSIVE n (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 12000)
+             INSERT INTO tickwheel_history SELECT 'old', n, recorded_at, record FROM n, tickwheel_history WHERE job_id = 'done';
+             INSERT INTO tickwheel_history VALUES ('damaged', 1, 1893456001000, 'half a rec')",
+        );
+        let address = &world.database.address;
+        thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(|| database::open(address).unwrap())));
+        assert_eq!(world.database.count("tickwheel_history WHERE job_id = 'old'"), 12_000);
+        assert_eq!(busy_jobs_carry_on(world).story("damaged"), ["1 failed: this record could not be read: half a rec"]);
+    }
+}
+
+/// The jobs in `jobs-v1.db`. They were put at time 0; its node had a run under way when the copy was taken, at 3.
+fn version_1_jobs() -> Vec<Job> {
+    let cron = |id, cron: Result<Cron, _>, zone| Job::new(id, "quick", Schedule::Cron(cron.unwrap(), zone));
+    let cadence = |id, cadence| Job::new(id, "quick", Schedule::Every(cadence));
+    vec![
+        every("busy", "held", 1).overlap(Overlap::Queue(1)).misfire(Misfire::RunAll),
+        once("done", "quick", 1).payload([0, 255]),
+        once("failing", "fail", 1).retry(1, secs(3)).timeout(secs(1.5)),
+        Job::new("manual", "quick", Schedule::Manual).overlap(Overlap::Replace),
+        cadence("paused", SinceStart(secs(60))).overlap(Overlap::Skip),
+        cron("quartz", Cron::quartz("0 0 12 L * ?"), TimeZone::get("Asia/Shanghai").unwrap()),
+        cadence("since-end", SinceEnd(secs(2))),
+        cadence("skip-missed", SkipMissed(secs(60))).start_at(at(-60)).misfire(Misfire::Skip),
+        cron("unix", Cron::unix("@daily"), TimeZone::UTC).misfire_threshold(secs(60)),
+    ]
+}
+
+#[test]
+fn every_kind_of_job_in_a_version_1_file_carries_on() {
+    let world = World::new(Database::sqlite());
+    fs::write(&world.database.address, include_bytes!("../data/jobs-v1.db")).unwrap();
+    world.database.sql("UPDATE tickwheel_nodes SET expires_at = 1");
+    world.jump_to(3);
+    let node = world.node();
+    assert_eq!(node.jobs().unwrap().into_iter().map(|status| status.job).collect::<Vec<_>>(), version_1_jobs());
+    assert!(node.status("paused").paused);
+    assert_eq!(node.story("skip-missed"), ["-60..-60 missed", "0 succeeded"]);
+
+    world.run_to(3.5);
+    world.release();
+    world.run_to(4);
+    assert_eq!(node.story("busy")[..3], ["3..3 skipped", "1 interrupted", "1 succeeded"]);
+    assert_eq!(
+        ["busy", "done", "failing", "since-end"].map(|id| world.runs(id)),
+        [&[1.0, 2.0][..], &[], &[1.0], &[4.0]]
+    );
+}
