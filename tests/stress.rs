@@ -2,14 +2,17 @@
 //!
 //! `TICKWHEEL_STRESS=long` makes it 100M operations beside 10M pending tasks.
 
-use std::future::pending;
+use std::future::{Pending, pending};
 use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
 use fastrand::Rng;
+use tickwheel::time::Timeout;
 use tickwheel::{Cadence, TaskId, Timer};
 
 const THREADS: u64 = 8;
@@ -82,11 +85,17 @@ fn schedule(timer: &Timer, random: &mut Rng) -> TaskId {
     scheduled.unwrap()
 }
 
-fn mix_calls(timer: &Timer, mut random: Rng, ops: u64) {
+type WorkingSet = (Vec<TaskId>, Vec<Pin<Box<Timeout<Pending<()>>>>>);
+
+fn working_set(timer: &Timer, random: &mut Rng) -> WorkingSet {
+    let ids = (0..4096).map(|_| schedule(timer, random)).collect();
+    (ids, (0..64).map(|_| Box::pin(timer.timeout(SOON, pending()))).collect())
+}
+
+fn mix_calls(timer: &Timer, exchange: &Mutex<WorkingSet>, mut random: Rng, ops: u64) {
     let cancel = |id| CANCELLED.fetch_add(timer.cancel(id).into(), Relaxed);
-    let mut ids: Vec<_> = (0..4096).map(|_| schedule(timer, &mut random)).collect();
-    let mut sleeps: Vec<_> = (0..64).map(|_| Box::pin(timer.timeout(SOON, pending::<()>()))).collect();
-    for _ in 0..ops {
+    let (mut ids, mut sleeps) = working_set(timer, &mut random);
+    for op in 0..ops {
         let (id, sleep) = (&mut ids[random.usize(..4096)], &mut sleeps[random.usize(..64)]);
         match random.u32(..10_000) {
             0 => assert!(timer.pending() as u64 <= timer.stats().scheduled),
@@ -96,6 +105,12 @@ fn mix_calls(timer: &Timer, mut random: Rng, ops: u64) {
                 _ = sleep.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             }
             _ => _ = cancel(std::mem::replace(id, schedule(timer, &mut random))),
+        }
+        // So that most threads cancel, reset and drop what another has set.
+        if op % 4096 == 0 {
+            let (their_ids, their_sleeps) = &mut *exchange.lock().unwrap();
+            their_ids.swap_with_slice(&mut ids);
+            their_sleeps.swap_with_slice(&mut sleeps);
         }
     }
     // From a thread whose shard they are not on.
@@ -111,22 +126,26 @@ fn resident_kib() -> Option<u64> {
 fn the_books_balance_and_memory_stays_flat() {
     let long = env::var("TICKWHEEL_STRESS").is_ok_and(|size| size.trim().eq_ignore_ascii_case("long"));
     let (ops, background) = if long { (100_000_000, 10_000_000) } else { (4_000_000, 200_000) };
-    let timer = Timer::new();
+    let timer = Timer::builder().on_panic(drop).start().unwrap();
     for number in 0..background {
         let ticket = Ticket::new(HOUR);
         timer.schedule(HOUR + Duration::from_micros(number), || ticket.punch()).unwrap();
     }
 
+    let exchange = Mutex::new(working_set(&timer, &mut Rng::with_seed(u64::MAX)));
     let round = |round| {
         thread::scope(|scope| {
             for seed in round * THREADS..(round + 1) * THREADS {
-                let timer = &timer;
-                scope.spawn(move || mix_calls(timer, Rng::with_seed(seed), ops / ROUNDS / THREADS));
+                let (timer, exchange) = (&timer, &exchange);
+                scope.spawn(move || mix_calls(timer, exchange, Rng::with_seed(seed), ops / ROUNDS / THREADS));
             }
         });
         resident_kib().unwrap_or(0)
     };
     let resident: Vec<_> = (0..ROUNDS).map(round).collect();
+    let (ids, sleeps) = exchange.into_inner().unwrap();
+    CANCELLED.fetch_add(ids.into_iter().filter(|&id| timer.cancel(id)).count() as u64, Relaxed);
+    drop(sleeps);
     let discarded = timer.shutdown() as u64;
     let stats = timer.stats();
     println!("{stats:?}\nresident KiB after each round: {resident:?}");
@@ -135,7 +154,7 @@ fn the_books_balance_and_memory_stays_flat() {
     assert!(!BROKEN_PROMISE.load(Relaxed), "a task was early");
     assert_eq!((scheduled, dropped), (ran + cancelled + discarded, cancelled + discarded));
     assert_eq!((stats.scheduled, stats.cancelled, stats.discarded), (scheduled, cancelled, background));
-    assert_eq!((stats.pending, stats.panicked), (0, PANICKED.load(Relaxed)));
+    assert_eq!((stats.pending, stats.sleeps, stats.panicked), (0, 0, PANICKED.load(Relaxed)));
     assert!(ran > 0 && cancelled > 0);
     assert!(resident[resident.len() - 1] < resident[1] + 32 * 1024, "memory grew");
 }

@@ -6,11 +6,13 @@
 
 use std::time::Duration;
 
+use crate::sync;
+
 pub(super) const DEFAULT_TICK: Duration = Duration::from_micros(100);
 /// What a turn spends, in ticks.
 const COST: u64 = 10;
-/// What a quiet spell can save up, in ticks.
-const ALLOWANCE: u64 = 16 * COST;
+/// What a quiet spell can save up, in ticks. In a model, the driver is always busy.
+const ALLOWANCE: u64 = sync::small_in_models(16, 0) as u64 * COST;
 
 #[derive(Default)]
 pub(super) struct Batching {

@@ -132,8 +132,10 @@ impl Builder {
 
     fn build(self, default_runner: impl Runner) -> Result<(Timer, Driver), BuildError> {
         let Builder { name, runner, tick, clock, max_pending, capacity, on_panic } = self;
-        // A manual clock wakes the driver whenever it moves, so there is nothing to save by batching.
-        let (batches_turns, tick) = (tick.is_none() && clock.is_none(), tick.unwrap_or(DEFAULT_TICK));
+        // A manual clock wakes the driver whenever it moves, so there is nothing to save by batching. But a model has no
+        // other clock.
+        let batches_turns = tick.is_none() && (clock.is_none() || cfg!(tickwheel_loom));
+        let tick = tick.unwrap_or(DEFAULT_TICK);
         BuildError::check("tick", tick, Duration::from_micros(1)..=Duration::from_secs(60))?;
         BuildError::check("max_pending", max_pending.unwrap_or(1), 1..=usize::MAX)?;
         BuildError::check("capacity", capacity, 0..=1 << 30)?;

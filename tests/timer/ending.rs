@@ -149,3 +149,24 @@ fn a_handle_taken_by_a_running_repeat_keeps_the_timer_whole() {
     bench.driver.turn();
     assert_eq!(timer.pending(), 2);
 }
+
+#[test]
+fn shutdown_now_returns_the_one_shots_that_had_not_started_and_does_not_wait() {
+    let ((mut bench, tasks), log) = (Bench::holding_tasks(Timer::builder()), Log::new());
+    let timer = bench.timer.clone();
+    let [later, started, queued] = [(9, "later"), (1, "started"), (2, "queued")]
+        .map(|(delay, name)| (timer.schedule(ms(delay), log.task(name)).unwrap(), bench.start + ms(delay)));
+    timer.repeat(ms(2), Cadence::FixedRate(ms(1)), |_| panic!("a repeat ran")).unwrap();
+    bench.jump(2);
+    let first = tasks.recv().unwrap();
+    assert_eq!((first.id(), first.deadline()), started);
+    first.run();
+
+    let returned = timer.shutdown_now();
+    assert_eq!(returned.iter().map(|task| (task.id(), task.deadline())).collect::<Vec<_>>(), [queued, later]);
+    tasks.try_iter().for_each(Task::run);
+    timer.join();
+    assert_eq!((log.take(), timer.schedule(ms(1), || ())), (vec!["started"], Err(Rejected::ShutDown)));
+    returned.into_iter().for_each(Task::run);
+    assert_eq!((log.take(), timer.stats().discarded, timer.stats().panicked), (vec!["queued", "later"], 3, 0));
+}

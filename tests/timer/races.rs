@@ -48,15 +48,21 @@ fn of_a_cancel_and_an_expiry_exactly_one_wins() {
             let shared = Arc::clone(&outcomes);
             let id = timer.schedule(Duration::ZERO, move || _ = shared[race].fetch_add(1, SeqCst)).unwrap();
             (0..race % 16).for_each(|_| std::hint::spin_loop());
+            if race % 100_000 == 0 {
+                // On a crowded machine, the driver might otherwise never get there first.
+                eventually(|| outcomes[race].load(SeqCst) == 1);
+            }
             outcomes[race].fetch_add(timer.cancel(id).into(), SeqCst);
         }
     });
     assert!(outcomes.iter().all(|outcome| outcome.load(SeqCst) == 1));
-    assert_eq!(timer.pending(), 0);
+    let stats = timer.stats();
+    assert!(stats.pending == 0 && stats.fired > 0 && stats.cancelled > 0, "each side wins some: {stats:?}");
 }
 
 #[test]
 fn a_task_that_races_shutdown_is_refused_discarded_or_run() {
+    let (mut ever_discarded, mut ever_ran) = (false, false);
     for round in 0..100 {
         let (timer, ran) = (Timer::new(), Arc::<AtomicUsize>::default());
         let schedule_until_refused = || {
@@ -68,11 +74,13 @@ fn a_task_that_races_shutdown_is_refused_discarded_or_run() {
         };
         thread::scope(|scope| {
             let threads = [(); 3].map(|()| scope.spawn(schedule_until_refused));
-            while timer.stats().scheduled < round * 20 {
+            while timer.stats().fired < round * 2 {
                 thread::yield_now();
             }
-            let settled = timer.shutdown() + ran.load(SeqCst);
-            assert_eq!(threads.map(|thread| thread.join().unwrap()).iter().sum::<usize>(), settled);
+            let (discarded, ran) = (timer.shutdown(), ran.load(SeqCst));
+            (ever_discarded, ever_ran) = (ever_discarded || discarded > 0, ever_ran || ran > 0);
+            assert_eq!(threads.map(|thread| thread.join().unwrap()).iter().sum::<usize>(), discarded + ran);
         });
     }
+    assert!(ever_discarded && ever_ran);
 }

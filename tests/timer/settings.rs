@@ -1,9 +1,10 @@
 use std::error::Error;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use tickwheel::runner::Pool;
-use tickwheel::{BuildError, Cadence, Driver, ManualClock, Rejected, Task, TaskId, Timer};
+use tickwheel::{BuildError, Cadence, Driver, ManualClock, Rejected, Task, TaskGuard, TaskId, Timer};
 
 use crate::support::*;
 
@@ -11,6 +12,8 @@ const _: () = {
     const fn shared<T: Send + Sync + 'static>() {}
     const fn sent<T: Send + 'static>() {}
     const fn error<T: Error + Send + Sync + 'static>() {}
+    const fn unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+    unwind_safe::<(Timer, TaskGuard, Task)>();
     shared::<(Timer, TaskId, ManualClock)>();
     sent::<(Task, Driver)>();
     error::<Rejected>();

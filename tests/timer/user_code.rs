@@ -107,3 +107,17 @@ fn the_driver_thread_runs_a_task_that_was_due_when_its_last_turn_ended() {
     timer.schedule(ms(0), move || _ = clone.schedule(ms(0), child)).unwrap();
     receive.recv_timeout(PATIENCE).unwrap();
 }
+
+#[test]
+fn a_panic_names_its_task() {
+    let named = Log::new();
+    let log = named.clone();
+    let mut bench = Bench::with(Timer::builder().on_panic(move |_| log.push(TaskId::current())));
+    let timer = bench.timer.clone();
+    let destructor = timer.schedule(ms(9), owning(on_drop(|| panic!("destructor")))).unwrap();
+    let cancelling = timer.schedule(ms(1), move || (timer.cancel(destructor), panic!("task")).1).unwrap();
+    let repeat = |run: &mut tickwheel::Run| assert_ne!(TaskId::current(), Some(run.id()));
+    let repeat = bench.timer.repeat(ms(2), tickwheel::Cadence::FixedRate(ms(9)), repeat).unwrap();
+    bench.jump(2);
+    assert_eq!((named.take(), TaskId::current()), ([destructor, cancelling, repeat].map(Some).into(), None));
+}

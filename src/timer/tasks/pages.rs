@@ -180,5 +180,33 @@ impl PageCache {
     }
 }
 
-#[cfg(all(test, target_pointer_width = "64"))]
-const _: () = assert!(size_of::<Entry>() == 64);
+#[cfg(test)]
+mod tests {
+    use super::super::work::Closure;
+    use super::*;
+
+    fn insert(pages: &mut Pages, sequence: u64, page: usize) -> Key {
+        let key = Key::from_parts(sequence.try_into().unwrap(), (page * PAGE) as u32);
+        pages.insert(key, 0, || Work::Once(Closure::new(|| ())));
+        key
+    }
+
+    #[test]
+    fn an_entry_is_one_cache_line() {
+        assert_eq!(size_of::<Entry>(), 64);
+    }
+
+    #[test]
+    fn a_page_that_another_thread_keeps_alive_is_not_taken_for_its_successor() {
+        let (mut pages, mut cache) = (Pages::new(0), PageCache::default());
+        let old = insert(&mut pages, 1, 1);
+        let in_use_elsewhere = cache.get(0, old, || pages.share(old)).unwrap();
+        assert!(in_use_elsewhere.lock(old).unwrap().take().is_some());
+        pages.release(old);
+
+        // The old page's memory goes to another number.
+        insert(&mut pages, 2, 2);
+        let new = insert(&mut pages, 3, 1);
+        assert!(cache.get(0, new, || pages.share(new)).unwrap().lock(new).is_some());
+    }
+}
