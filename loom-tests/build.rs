@@ -1,4 +1,4 @@
-//! Switches `src/sync.rs` to loom for this package alone, so that no `RUSTFLAGS` are needed.
+//! Switches `src/sync` to loom for this package alone, so that no `RUSTFLAGS` are needed.
 
 fn main() {
     println!("cargo::rustc-cfg=tickwheel_loom");

@@ -1,4 +1,4 @@
-//! `src/sync.rs`, as loom can model it.
+//! `src/sync`, as loom can model it.
 
 use std::io;
 use std::ops::{Deref, DerefMut};
@@ -11,8 +11,9 @@ pub(crate) use loom::sync::atomic;
 
 pub(crate) const SHARDS_PER_CORE: usize = 1;
 
-pub(crate) type BriefMutex<T> = Mutex<T>;
-pub(crate) type BriefMutexGuard<'a, T> = MutexGuard<'a, T>;
+pub(crate) type SpinLock<T> = Mutex<T>;
+pub(crate) type FairSpinLock<T> = Mutex<T>;
+pub(crate) type SpinGuard<'a, T> = MutexGuard<'a, T>;
 
 pub(crate) const fn small_in_models(_real: usize, in_models: usize) -> usize {
     in_models
@@ -60,10 +61,10 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(self.0.lock().ok())
     }
-}
 
-impl<T> MutexGuard<'_, T> {
-    pub(crate) fn unlock_fair(_guard: Self) {}
+    pub(crate) fn is_locked(&self) -> bool {
+        false
+    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

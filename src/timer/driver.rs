@@ -12,7 +12,7 @@ use super::batching::Batching;
 use super::engine::Engine;
 use super::handover::HandedOver;
 use super::shard::{BUDGET, ShardState, Shards};
-use super::tasks::{QueuedTask, Turn, wall};
+use super::tasks::{DueBuffers, Turn, wall};
 use crate::clock::{self, NEVER, NEVER_TICK};
 use crate::runner::Runner;
 use crate::sync::{self, Parker};
@@ -36,7 +36,7 @@ pub struct Driver {
     fired: usize,
     /// These three are empty between turns, and kept for their capacity.
     due_shards: Vec<(u64, usize)>,
-    taken: Vec<QueuedTask>,
+    taken: DueBuffers,
     tasks: Vec<Task>,
 }
 
@@ -50,7 +50,7 @@ impl Driver {
             turns: 0,
             fired: 0,
             due_shards: Vec::new(),
-            taken: Vec::new(),
+            taken: DueBuffers::default(),
             tasks: Vec::new(),
         }
     }

@@ -29,7 +29,6 @@ pub(super) struct Engine {
     pub(super) sleeps: Sleeps,
     pub(super) threads: Option<Threads>,
     pub(super) turns: CachePadded<plain::AtomicU64>,
-    pub(super) running: CachePadded<plain::AtomicUsize>,
     /// The thread that alone turns the driver, between polls of the user's code, if there is known to be one.
     pub(super) turned_by: OnceLock<ThreadId>,
     /// Raised before a handle can add a task, so whoever finds that task under its shard's lock sees this too.
@@ -54,7 +53,6 @@ impl Engine {
             sleeps,
             threads,
             turns: CachePadded::default(),
-            running: CachePadded::default(),
             turned_by: OnceLock::new(),
             handles: CachePadded::default(),
             keep_alives: CachePadded::default(),

@@ -95,7 +95,7 @@ impl Timer {
     pub fn schedule(&self, when: impl Into<When>, task: impl FnOnce() + Send + 'static) -> Result<TaskId, Rejected> {
         let Engine { common, tasks, .. } = &**self.engine();
         let (deadline, timing) = Timing::resolve(&common.clock, when.into());
-        tasks.add(common, (&deadline, timing), move || Work::once(Closure::new(task), &deadline))
+        tasks.add(common, (&deadline, timing), false, move || Work::once(Closure::new(task), &deadline))
     }
 
     /// Cancels a task, and says whether it was in time. The task is dropped before this returns.

@@ -46,13 +46,13 @@ impl Batch for HandedOver {
     }
 
     fn run(&self, position: usize) {
-        let (Engine { common, tasks, running, .. }, task) = (&**self.engine, &self.batch.tasks[position]);
+        let (Engine { common, tasks, .. }, task) = (&**self.engine, &self.batch.tasks[position]);
         let Some(work) = task.take() else { return };
         if matches!(work, DueWork::Repeat(_)) && !tasks.contains(task.id) {
             // It has been cancelled since it was handed over.
             return common.catcher.drop(Some(task.id), work);
         }
-        running.fetch_add(1, Relaxed);
+        task.is_running.store(true, Relaxed);
         common.lateness.record(common.clock.now().saturating_sub(task.due), 1);
         match work {
             DueWork::Once(closure) => {
@@ -61,7 +61,7 @@ impl Batch for HandedOver {
             }
             DueWork::Repeat(due) => self.repeat(task.id, *due, true),
         }
-        running.fetch_sub(1, Relaxed);
+        task.is_running.store(false, Relaxed);
     }
 
     fn discard(&self, position: usize) {

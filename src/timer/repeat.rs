@@ -96,7 +96,7 @@ impl Timer {
         };
         let deadline = first.deadline;
         let work = Work::repeat(first, Box::new(body));
-        tasks.add(common, (&deadline, timing), || work)
+        tasks.add(common, (&deadline, timing), true, || work)
     }
 }
 

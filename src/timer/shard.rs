@@ -14,7 +14,7 @@ use crossbeam_utils::CachePadded;
 use super::common::Common;
 use crate::clock::{self, NEVER_TICK};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use crate::sync::{self, Mutex, MutexGuard};
+use crate::sync::{self, FairSpinLock, SpinGuard};
 use crate::wheel::{Key, PagedWheel};
 
 /// The timers' worth of work that one hold of a shard's lock may do.
@@ -39,10 +39,10 @@ pub(super) trait ShardState {
 
 /// Each part is padded, since different threads use each.
 pub(super) struct Shard<S: ShardState> {
-    state: CachePadded<Mutex<S>>,
+    state: CachePadded<FairSpinLock<S>>,
     published: CachePadded<Published>,
     inbox: CachePadded<Inbox>,
-    outbox: CachePadded<Mutex<Outbox<S::Cache>>>,
+    outbox: CachePadded<FairSpinLock<Outbox<S::Cache>>>,
 }
 
 /// Tells the driver which locks it need not take.
@@ -56,7 +56,7 @@ struct Published {
 
 #[derive(Default)]
 struct Inbox {
-    keys: Mutex<Vec<Key>>,
+    keys: FairSpinLock<Vec<Key>>,
     /// Written under that lock.
     has_keys: AtomicBool,
 }
@@ -72,12 +72,12 @@ pub(super) struct Outbox<C> {
 
 impl<S: ShardState> Shard<S> {
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, S> {
+    pub(super) fn lock(&self) -> SpinGuard<'_, S> {
         self.state.lock()
     }
 
     #[inline]
-    pub(super) fn lock_outbox(&self) -> MutexGuard<'_, Outbox<S::Cache>> {
+    pub(super) fn lock_outbox(&self) -> SpinGuard<'_, Outbox<S::Cache>> {
         self.outbox.lock()
     }
 
@@ -98,11 +98,9 @@ impl<S: ShardState> Shard<S> {
     }
 
     /// Ends a hold of the lock in which timers were fired. Returns the tick of the wheel's next work.
-    pub(super) fn unlock_after_firing(&self, state: MutexGuard<'_, S>) -> u64 {
+    pub(super) fn unlock_after_firing(&self, state: SpinGuard<'_, S>) -> u64 {
         let tick = state.wheel().next_work();
         self.published.next_work.store(tick, Relaxed);
-        // This thread may be about to take the lock again, and would win it from one that has had to sleep.
-        MutexGuard::unlock_fair(state);
         tick
     }
 
@@ -162,7 +160,7 @@ pub(super) struct Shards<S: ShardState>(Box<[Shard<S>]>);
 impl<S: ShardState> Shards<S> {
     pub(super) fn new(state: impl Fn() -> S) -> Shards<S> {
         let shard = || Shard {
-            state: CachePadded::new(Mutex::new(state())),
+            state: CachePadded::new(FairSpinLock::new(state())),
             published: Published { next_work: AtomicU64::new(NEVER_TICK), flush_by: AtomicU64::new(NEVER_TICK) }.into(),
             inbox: CachePadded::default(),
             outbox: CachePadded::default(),
@@ -182,7 +180,7 @@ impl<S: ShardState> Shards<S> {
     pub(super) fn remove_later(
         &self,
         common: &Common,
-        (home, mut outbox): (usize, MutexGuard<'_, Outbox<S::Cache>>),
+        (home, mut outbox): (usize, SpinGuard<'_, Outbox<S::Cache>>),
         owner: usize,
         key: Key,
     ) {

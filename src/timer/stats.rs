@@ -47,7 +47,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(super) fn of(Engine { common, tasks, sleeps, threads, turns, running, .. }: &Engine) -> Stats {
+    pub(super) fn of(Engine { common, tasks, sleeps, threads, turns, .. }: &Engine) -> Stats {
         let counts = tasks.counts(common);
         let waited = counts.oldest_due.map_or(0, |due| common.clock.now().saturating_sub(due).max(0));
         sleeps.shards.flush(common);
@@ -56,7 +56,7 @@ impl Stats {
             sleeps: sleeps.shards.timers(),
             queued: counts.queued,
             longest_wait: Duration::from_nanos(waited as u64),
-            running: running.load(Relaxed),
+            running: counts.running,
             threads: threads.as_ref().map_or(0, Threads::alive),
             failed_threads: threads.as_ref().map_or(0, Threads::failed_to_start),
             scheduled: counts.scheduled,

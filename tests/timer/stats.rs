@@ -52,7 +52,7 @@ fn a_time_that_had_passed_when_it_was_set_is_not_lateness() {
 #[test]
 fn two_readings_of_the_lateness_give_a_recent_window() {
     let mut bench = Bench::new();
-    let mut late_by = |millis| {
+    let mut late_by = |millis: u64| {
         bench.timer.schedule(ms(1), || ()).unwrap();
         bench.jump(1 + millis);
         bench.timer.stats().lateness

@@ -115,7 +115,7 @@ fn a_panic_names_its_task() {
     let mut bench = Bench::with(Timer::builder().on_panic(move |_| log.push(TaskId::current())));
     let timer = bench.timer.clone();
     let destructor = timer.schedule(ms(9), owning(on_drop(|| panic!("destructor")))).unwrap();
-    let cancelling = timer.schedule(ms(1), move || (timer.cancel(destructor), panic!("task")).1).unwrap();
+    let cancelling = bench.timer.schedule(ms(1), move || assert!(!timer.cancel(destructor))).unwrap();
     let repeat = |run: &mut tickwheel::Run| assert_ne!(TaskId::current(), Some(run.id()));
     let repeat = bench.timer.repeat(ms(2), tickwheel::Cadence::FixedRate(ms(9)), repeat).unwrap();
     bench.jump(2);

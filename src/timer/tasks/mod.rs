@@ -14,8 +14,8 @@ use limit::Limit;
 use pages::Pending;
 use queued::Batches;
 pub(super) use queued::{DueWork, Listed, QueuedTask};
-pub(super) use state::Turn;
-use state::{Change, State};
+use state::{Change, Due, State};
+pub(super) use state::{DueBuffers, Turn};
 pub(super) use work::{Body, Calendar, Closure, NextRun, Work};
 
 use super::common::Common;
@@ -23,7 +23,7 @@ use super::shard::{Shard, ShardState, Shards};
 use super::waiters::Waiters;
 use crate::clock::{Clock, Deadline, Moment, NEVER_TICK, Nanos, When};
 use crate::error::Rejected;
-use crate::sync::MutexGuard;
+use crate::sync::SpinGuard;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crate::task::TaskId;
 
@@ -55,6 +55,7 @@ impl Timing {
 pub(super) struct Counts {
     pub(super) pending: usize,
     pub(super) queued: usize,
+    pub(super) running: usize,
     /// When the task that has been queued for longest was due.
     pub(super) oldest_due: Option<Nanos>,
     pub(super) scheduled: u64,
@@ -104,6 +105,7 @@ impl Tasks {
         &self,
         common: &Common,
         (deadline, timing): (&Deadline, Timing),
+        repeats: bool,
         work: impl FnOnce() -> Work,
     ) -> Result<TaskId, Rejected> {
         if let Err(full) = self.limit.acquire() {
@@ -118,7 +120,7 @@ impl Tasks {
             self.limit.release();
             return Err(self.refuse(common, work, Rejected::ShutDown));
         }
-        let (key, change) = state.insert(deadline, timing == Timing::Overdue, work);
+        let (key, change) = state.insert(deadline, (repeats, timing == Timing::Overdue), work);
         self.unlock_and_tell_driver(common, (home, shard), state, change, timing);
         Ok(TaskId::new(key, home))
     }
@@ -128,7 +130,7 @@ impl Tasks {
         &self,
         common: &Common,
         (number, shard): (usize, &Shard<State>),
-        state: MutexGuard<'_, State>,
+        state: SpinGuard<'_, State>,
         change: Change,
         timing: Timing,
     ) {
@@ -195,7 +197,7 @@ impl Tasks {
 
     /// Unlocks a shard that task `id` was just removed from, and drops what is left of it.
     #[inline(always)]
-    fn unlock_and_drop<T>(&self, common: &Common, state: MutexGuard<'_, State>, id: TaskId, task: T) {
+    fn unlock_and_drop<T>(&self, common: &Common, state: SpinGuard<'_, State>, id: TaskId, task: T) {
         let emptied = state.is_awaited && state.wheel().len() == 0;
         drop(state);
         common.catcher.drop(Some(id), task);
@@ -246,19 +248,19 @@ impl Tasks {
         self.follows_wall.iter().any(|flag| flag.load(Relaxed))
     }
 
-    /// Takes a batch of the tasks due by `limit` from shard `number`, with one bounded hold of its lock. `due` is room
-    /// to gather them in. Also returns the tick of the shard's next work, unless that is for a later turn.
+    /// Takes a batch of the tasks due by `limit` from shard `number`, with one bounded hold of its lock.
+    /// Also returns the tick of the shard's next work, unless that is for a later turn.
     pub(super) fn take_due(
         &self,
         clock: &Clock,
         (number, limit): (usize, u64),
         turn: &Turn,
-        due: &mut Vec<QueuedTask>,
+        buffers: &mut DueBuffers,
     ) -> (Option<Listed>, Option<u64>) {
         let shard = &self.shards[number];
         let mut state = shard.lock();
-        let goes_on = state.take_due(clock, number, turn, limit, due);
-        let batch = (!due.is_empty()).then(|| self.batches.insert(due.drain(..).collect()));
+        let goes_on = state.take_due(limit, &mut Due { clock, turn, shard: number, buffers });
+        let batch = (!buffers.tasks.is_empty()).then(|| self.batches.insert(buffers.tasks.drain(..).collect()));
         let next_work = shard.unlock_after_firing(state);
         (batch, goes_on.then_some(next_work))
     }
@@ -334,9 +336,13 @@ impl Tasks {
             counts.fired += state.fired;
             counts.cancelled += state.cancelled;
         }
-        for task in self.batches.all().iter().flat_map(|tasks| tasks.iter()).filter(|task| task.is_waiting()) {
-            counts.queued += 1;
-            counts.oldest_due = Some(counts.oldest_due.map_or(task.due, |oldest| oldest.min(task.due)));
+        for task in self.batches.all().iter().flat_map(|tasks| tasks.iter()) {
+            if task.is_waiting.load(Relaxed) {
+                counts.queued += 1;
+                counts.oldest_due = Some(counts.oldest_due.map_or(task.due, |oldest| oldest.min(task.due)));
+            } else {
+                counts.running += usize::from(task.is_running.load(Relaxed));
+            }
         }
         Counts { discarded: self.discarded.load(Relaxed), refused: self.refused.load(Relaxed), ..counts }
     }

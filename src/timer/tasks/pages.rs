@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 use super::work::Work;
 use crate::clock::Nanos;
 use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use crate::sync::{self, BriefMutex, BriefMutexGuard};
+use crate::sync::{self, SpinGuard, SpinLock};
 use crate::wheel::Key;
 
 const PAGE: usize = sync::small_in_models(256, 2);
@@ -29,12 +29,12 @@ pub(super) struct Pending {
 /// One cache line, so that a cancel does not take the next task's line from the thread that is writing it.
 #[derive(Default)]
 #[repr(align(64))]
-struct Entry(BriefMutex<Option<Pending>>);
+struct Entry(SpinLock<Option<Pending>>);
 
 type Entries = Arc<[Entry; PAGE]>;
 
 /// An entry that is locked, and holds the task that was asked for until that is taken.
-pub(super) type EntryGuard<'a> = BriefMutexGuard<'a, Option<Pending>>;
+pub(super) type EntryGuard<'a> = SpinGuard<'a, Option<Pending>>;
 
 #[inline(always)]
 fn lock(entries: &Entries, key: Key) -> Option<EntryGuard<'_>> {
@@ -55,6 +55,12 @@ pub(super) struct SharedPage {
 }
 
 impl SharedPage {
+    /// A page went stale before any key for its successor was made, so whoever has such a key sees that.
+    #[inline]
+    fn is_current(&self) -> bool {
+        !self.is_stale.load(Relaxed)
+    }
+
     #[inline]
     pub(super) fn lock(&self, key: Key) -> Option<EntryGuard<'_>> {
         lock(&self.entries, key)
@@ -119,6 +125,14 @@ impl Pages {
         lock(self.pages.get(page_number(key))?.entries.as_ref()?, key)
     }
 
+    /// Brings the entry for `key` into cache. Locking waits for its cache miss, while those of several reads overlap.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, key: Key) {
+        if let Some(Page { entries: Some(entries), .. }) = self.pages.get(page_number(key)) {
+            std::hint::black_box(entries[key.index() as usize % PAGE].0.is_locked());
+        }
+    }
+
     /// Call when the wheel has let go of `key`, whose entry is empty.
     #[inline(always)]
     pub(super) fn release(&mut self, key: Key) {
@@ -149,34 +163,53 @@ impl Pages {
     }
 }
 
-/// The pages of other shards that a thread has cancelled on, by shard and number. It keeps none of them alive.
+/// The pages of other shards that a thread has cancelled on, by shard.
 #[derive(Default)]
-pub(in crate::timer) struct PageCache(Vec<Vec<Weak<CachePadded<SharedPage>>>>);
+pub(in crate::timer) struct PageCache(Vec<KnownPages>);
+
+#[derive(Default)]
+struct KnownPages {
+    /// The number of the last one used, and that page. Cancels tend to come in the order of scheduling, and this spares
+    /// each of them two changes of a reference count.
+    last: Option<(usize, Arc<CachePadded<SharedPage>>)>,
+    /// By number. These keep no memory alive.
+    all: Vec<Weak<CachePadded<SharedPage>>>,
+}
 
 impl PageCache {
-    /// The page of `shard` for `key`. If it is not here, it is got from `fetch`.
-    #[inline]
+    /// The page of `shard` for `key`. If it is not known, it is got from `fetch`.
+    #[inline(always)]
     pub(super) fn get(
         &mut self,
         shard: usize,
         key: Key,
         fetch: impl FnOnce() -> Option<Arc<CachePadded<SharedPage>>>,
-    ) -> Option<Arc<CachePadded<SharedPage>>> {
-        let known = self.0.get(shard).and_then(|pages| pages.get(page_number(key))?.upgrade());
-        // A page went stale before any key for its successor was made, so whoever has such a key sees the flag.
-        known.filter(|page| !page.is_stale.load(Relaxed)).or_else(|| {
-            let page = fetch()?;
-            self.remember(shard, page_number(key), Arc::downgrade(&page));
-            Some(page)
-        })
+    ) -> Option<&SharedPage> {
+        let number = page_number(key);
+        let last = self.0.get(shard).and_then(|known| known.last.as_ref());
+        if !last.is_some_and(|(last, page)| *last == number && page.is_current()) {
+            self.look_up(shard, number, fetch)?;
+        }
+        self.0[shard].last.as_ref().map(|(_, page)| &***page)
     }
 
-    #[cold]
-    fn remember(&mut self, shard: usize, number: usize, page: Weak<CachePadded<SharedPage>>) {
-        self.0.resize_with(self.0.len().max(shard + 1), Vec::new);
-        let pages = &mut self.0[shard];
-        pages.resize_with(pages.len().max(number + 1), Weak::new);
-        pages[number] = page;
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        shard: usize,
+        number: usize,
+        fetch: impl FnOnce() -> Option<Arc<CachePadded<SharedPage>>>,
+    ) -> Option<()> {
+        self.0.resize_with(self.0.len().max(shard + 1), KnownPages::default);
+        let KnownPages { last, all } = &mut self.0[shard];
+        let page = all.get(number).and_then(Weak::upgrade).filter(|page| page.is_current()).or_else(|| {
+            let page = fetch()?;
+            all.resize_with(all.len().max(number + 1), Weak::new);
+            all[number] = Arc::downgrade(&page);
+            Some(page)
+        })?;
+        *last = Some((number, page));
+        Some(())
     }
 }
 
@@ -200,8 +233,8 @@ mod tests {
     fn a_page_that_another_thread_keeps_alive_is_not_taken_for_its_successor() {
         let (mut pages, mut cache) = (Pages::new(0), PageCache::default());
         let old = insert(&mut pages, 1, 1);
-        let in_use_elsewhere = cache.get(0, old, || pages.share(old)).unwrap();
-        assert!(in_use_elsewhere.lock(old).unwrap().take().is_some());
+        let _in_use_elsewhere = pages.share(old);
+        assert!(cache.get(0, old, || pages.share(old)).unwrap().lock(old).unwrap().take().is_some());
         pages.release(old);
 
         // The old page's memory goes to another number.

@@ -1,12 +1,13 @@
 //! Tasks that have left the wheel for the runner, and may not have started.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use slab::Slab;
 
 use super::work::{Body, Closure};
 use crate::clock::{Deadline, Nanos};
-use crate::sync::{BriefMutex, Mutex};
+use crate::sync::{Mutex, SpinLock};
 use crate::task::TaskId;
 
 pub(in crate::timer) enum DueWork {
@@ -19,27 +20,38 @@ pub(in crate::timer) struct QueuedTask {
     pub(in crate::timer) deadline: Nanos,
     /// The time from which its lateness counts.
     pub(in crate::timer) due: Nanos,
+    /// These two are for the stats, which read them for every task, and so without the lock.
+    pub(super) is_waiting: AtomicBool,
+    pub(in crate::timer) is_running: AtomicBool,
     /// Taken by whoever comes first: the runner, or `shutdown_now`.
-    work: BriefMutex<Option<DueWork>>,
+    work: SpinLock<Option<DueWork>>,
 }
 
 impl QueuedTask {
     pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, due: Nanos, work: DueWork) -> QueuedTask {
-        QueuedTask { id, deadline, due, work: BriefMutex::new(Some(work)) }
+        QueuedTask {
+            id,
+            deadline,
+            due,
+            is_waiting: true.into(),
+            is_running: false.into(),
+            work: SpinLock::new(Some(work)),
+        }
     }
 
     pub(in crate::timer) fn take(&self) -> Option<DueWork> {
-        self.work.lock().take()
+        self.take_if(|_| true)
+    }
+
+    fn take_if(&self, wanted: impl FnOnce(&mut DueWork) -> bool) -> Option<DueWork> {
+        let mut work = self.work.lock();
+        work.take_if(wanted).inspect(|_| self.is_waiting.store(false, Relaxed))
     }
 
     /// Moves a one-shot that has not started out of the runner's reach.
     pub(super) fn withdraw(&self) -> Option<QueuedTask> {
-        let work = self.work.lock().take_if(|work| matches!(work, DueWork::Once(_)))?;
+        let work = self.take_if(|work| matches!(work, DueWork::Once(_)))?;
         Some(QueuedTask::new(self.id, self.deadline, self.due, work))
-    }
-
-    pub(super) fn is_waiting(&self) -> bool {
-        self.work.lock().is_some()
     }
 }
 

@@ -1,13 +1,13 @@
 //! One shard's tasks: their deadlines in a wheel, and their closures in pages beside it.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::time::SystemTime;
 
 use super::pages::{EntryGuard, PageCache, Pages, Pending};
 use super::queued::{DueWork, QueuedTask};
 use super::wall::{self, WallTasks};
 use super::work::{NextRun, Work};
-use crate::clock::{Clock, Deadline, Moment, NEVER_TICK};
+use crate::clock::{Clock, Deadline, Moment, NEVER_TICK, Nanos};
 use crate::task::TaskId;
 use crate::timer::shard::{BUDGET, ShardState};
 use crate::wheel::{Key, PagedWheel};
@@ -21,6 +21,7 @@ pub(in crate::timer) struct Turn {
 /// What the shard must know of a timer even after another thread has taken its task.
 #[derive(Clone, Copy)]
 pub(in crate::timer) struct Flags {
+    repeats: bool,
     follows_wall: bool,
     /// Its deadline had passed when it was set, which is no lateness of the timer's.
     was_overdue: bool,
@@ -57,16 +58,26 @@ impl Deadlines {
                 **entry = entry.take().map(|task| Pending { work: rewrap(task.work), ..task });
             }
         }
-        self.move_timer(key, tick, Flags { follows_wall: deadline.wall.is_some(), was_overdue });
+        self.move_timer(key, tick, deadline.wall.is_some(), was_overdue);
         Change { tick, wall_is_new: deadline.wall.is_some_and(|wall| self.wall.add(wall)) }
     }
 
     #[inline]
-    fn move_timer(&mut self, key: Key, tick: u64, flags: Flags) {
-        if self.wheel.get_mut(key).is_some_and(|old| std::mem::replace(old, flags).follows_wall) {
+    fn move_timer(&mut self, key: Key, tick: u64, follows_wall: bool, was_overdue: bool) {
+        let Some(flags) = self.wheel.get_mut(key) else { return };
+        if mem::replace(flags, Flags { follows_wall, was_overdue, ..*flags }).follows_wall {
             self.wall.remove();
         }
         self.wheel.reset(key, tick);
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, key: Key) -> Option<Flags> {
+        let flags = self.wheel.cancel(key)?;
+        if flags.follows_wall {
+            self.wall.remove();
+        }
+        Some(flags)
     }
 
     /// Works out again the deadline of the task in `entry`, if that follows the wall clock. Returns its tick.
@@ -111,10 +122,7 @@ impl ShardState for State {
     /// Removes the timer of a task that has been taken from its entry.
     #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Flags> {
-        let flags = self.deadlines.wheel.cancel(key)?;
-        if flags.follows_wall {
-            self.deadlines.wall.remove();
-        }
+        let flags = self.deadlines.remove(key)?;
         self.pages.release(key);
         Some(flags)
     }
@@ -139,11 +147,11 @@ impl State {
     pub(super) fn insert(
         &mut self,
         deadline: &Deadline,
-        was_overdue: bool,
+        (repeats, was_overdue): (bool, bool),
         work: impl FnOnce() -> Work,
     ) -> (Key, Change) {
         let Deadlines { wheel, wall } = &mut self.deadlines;
-        let key = wheel.insert(deadline.tick, Flags { follows_wall: deadline.wall.is_some(), was_overdue });
+        let key = wheel.insert(deadline.tick, Flags { repeats, follows_wall: deadline.wall.is_some(), was_overdue });
         self.pages.insert(key, deadline.at, work);
         self.scheduled += 1;
         (key, Change { tick: deadline.tick, wall_is_new: deadline.wall.is_some_and(|deadline| wall.add(deadline)) })
@@ -167,56 +175,99 @@ impl State {
         })
     }
 
-    /// Moves a bounded number of the tasks due by `limit` to `due`. This is shard `number`.
+    /// Moves a bounded number of the tasks due by `limit` to `due`.
     ///
     /// False if it came to one that was set during this turn: a task must not be able to keep a turn going.
-    pub(super) fn take_due(
-        &mut self,
-        clock: &Clock,
-        number: usize,
-        turn: &Turn,
-        limit: u64,
-        due: &mut Vec<QueuedTask>,
-    ) -> bool {
-        if self.turn != turn.number {
+    pub(super) fn take_due(&mut self, limit: u64, due: &mut Due<'_>) -> bool {
+        if self.turn != due.turn.number {
             // Whatever is set from here on, and is already due, queues behind all that was pending.
-            self.deadlines.wheel.set_now(turn.moment.tick);
-            (self.turn, self.first_new_sequence) = (turn.number, self.wheel().next_sequence());
+            self.deadlines.wheel.set_now(due.turn.moment.tick);
+            (self.turn, self.first_new_sequence) = (due.turn.number, self.wheel().next_sequence());
         }
-        let mut budget = BUDGET;
-        while let Some((key, tick)) = self.deadlines.wheel.peek_due(limit, &mut budget) {
+        let (mut budget, mut goes_on) = (BUDGET, true);
+        while goes_on && let Some((key, tick)) = self.deadlines.wheel.peek_due(limit, &mut budget) {
             budget = budget.saturating_sub(1);
-            if key.sequence().get() >= self.first_new_sequence {
-                return false;
+            match self.deadlines.wheel.get_mut(key).copied() {
+                _ if key.sequence().get() >= self.first_new_sequence => goes_on = false,
+                // The usual kind leaves the wheel first, and its entry later, so that their cache misses overlap.
+                Some(flags) if !flags.follows_wall && !flags.repeats => {
+                    self.deadlines.wheel.cancel(key);
+                    due.buffers.timers.push((key, tick, flags));
+                }
+                flags => {
+                    self.take_entries(due);
+                    goes_on = flags.is_some_and(|flags| self.take_one(key, tick, flags, due));
+                }
             }
-            let Some(mut entry) = self.pages.lock(key) else {
-                // Another thread has cancelled it, and the key is on its way here.
-                self.remove(key);
-                continue;
-            };
-            let Some(Pending { work, deadline, .. }) = entry.as_mut() else { continue };
-            let deadline = *deadline;
-            if work.wall_deadline().is_some_and(|wall| wall.time > turn.moment.wall) {
-                self.deadlines.follow_step(clock, key, &mut entry, &turn.moment);
-                continue;
+        }
+        self.take_entries(due);
+        self.fired += due.buffers.tasks.len() as u64;
+        goes_on
+    }
+
+    /// Takes the one-shots whose timers have left the wheel.
+    fn take_entries(&mut self, due: &mut Due<'_>) {
+        let mut timers = mem::take(&mut due.buffers.timers);
+        timers.iter().for_each(|&(key, ..)| self.pages.prefetch(key));
+        for (key, tick, flags) in timers.drain(..) {
+            // If the entry is empty, another thread has cancelled the task, and its key is on the way here.
+            let task = self.pages.lock(key).and_then(|mut entry| entry.take());
+            self.pages.release(key);
+            if let Some(Pending { deadline, work, .. }) = task
+                && let Ok(closure) = work.into_once()
+            {
+                due.push((key, tick, flags), deadline, DueWork::Once(closure));
             }
-            let (work, was_overdue) = if let Some(repeat) = work.as_repeat() {
-                if repeat.ended_in_turn == turn.number {
+        }
+        due.buffers.timers = timers;
+    }
+
+    /// Takes a repeat's run, or a task that follows the wall clock. False if it has to wait for another turn.
+    fn take_one(&mut self, key: Key, tick: u64, flags: Flags, due: &mut Due<'_>) -> bool {
+        let Turn { number, moment } = due.turn;
+        if let Some(mut entry) = self.pages.lock(key)
+            && let Some(Pending { work, deadline, .. }) = entry.as_mut()
+        {
+            if work.wall_deadline().is_some_and(|wall| wall.time > moment.wall) {
+                self.deadlines.follow_step(due.clock, key, &mut entry, moment);
+                return true;
+            }
+            if let Some(repeat) = work.as_repeat() {
+                if repeat.ended_in_turn == *number {
                     return false;
                 }
-                let run = repeat.next.take().map(|next| next.deadline).zip(repeat.body.take());
-                let was_overdue = self.deadlines.wheel.get_mut(key).is_some_and(|flags| flags.was_overdue);
-                self.deadlines.move_timer(key, NEVER_TICK, Flags { follows_wall: false, was_overdue: false });
-                (run.map(|run| DueWork::Repeat(Box::new(run))), was_overdue)
-            } else {
-                let once = entry.take().and_then(|task| task.work.into_once().ok());
-                drop(entry);
-                (once.map(DueWork::Once), self.remove(key).is_some_and(|flags| flags.was_overdue))
-            };
-            let since = if was_overdue { turn.moment.now } else { clock.start_of(tick).max(deadline) };
-            due.extend(work.map(|work| QueuedTask::new(TaskId::new(key, number), deadline, since, work)));
-            self.fired += 1;
+                if let Some((next, body)) = repeat.next.take().zip(repeat.body.take()) {
+                    due.push((key, tick, flags), *deadline, DueWork::Repeat(Box::new((next.deadline, body))));
+                }
+                self.deadlines.move_timer(key, NEVER_TICK, false, false);
+                return true;
+            }
         }
+        self.deadlines.remove(key);
+        due.buffers.timers.push((key, tick, flags));
         true
+    }
+}
+
+/// The driver's room for what it takes from a shard. It is empty between calls.
+#[derive(Default)]
+pub(in crate::timer) struct DueBuffers {
+    timers: Vec<(Key, u64, Flags)>,
+    pub(super) tasks: Vec<QueuedTask>,
+}
+
+/// What is being taken from one shard in one turn.
+pub(super) struct Due<'a> {
+    pub(super) clock: &'a Clock,
+    pub(super) turn: &'a Turn,
+    pub(super) shard: usize,
+    pub(super) buffers: &'a mut DueBuffers,
+}
+
+impl Due<'_> {
+    #[inline(always)]
+    fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos, work: DueWork) {
+        let since = if flags.was_overdue { self.turn.moment.now } else { self.clock.start_of(tick).max(deadline) };
+        self.buffers.tasks.push(QueuedTask::new(TaskId::new(key, self.shard), deadline, since, work));
     }
 }
