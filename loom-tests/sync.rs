@@ -61,10 +61,6 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(self.0.lock().ok())
     }
-
-    pub(crate) fn is_locked(&self) -> bool {
-        false
-    }
 }
 
 impl<T> Deref for MutexGuard<'_, T> {

@@ -5,6 +5,7 @@
 //! home. Keys go from there to the owner's *inbox* in batches, and the owner removes them when it next adds a timer. If
 //! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::time::Duration;
 use std::{iter, mem};
@@ -20,9 +21,9 @@ use crate::wheel::{Key, PagedWheel};
 /// The timers' worth of work that one hold of a shard's lock may do.
 pub(super) const BUDGET: usize = 256;
 /// The keys that go from an outbox to an inbox at a time.
-const BATCH: usize = sync::small_in_models(64, 2);
+const BATCH: usize = sync::small_in_models(128, 2);
 /// An inbox this full shows that its owner has gone quiet.
-const INBOX_LIMIT: usize = sync::small_in_models(BUDGET, 4);
+const INBOX_LIMIT: usize = sync::small_in_models(4096, 4);
 const FLUSH_DELAY: Duration = Duration::from_secs(1);
 
 /// What a shard's lock guards.
@@ -35,6 +36,9 @@ pub(super) trait ShardState {
     fn wheel(&self) -> &PagedWheel<Self::Value>;
 
     fn remove(&mut self, key: Key) -> Option<Self::Value>;
+
+    /// Starts to bring into cache what a new timer with the index of `key` would need besides the wheel.
+    fn prefetch(&self, _key: Key) {}
 }
 
 /// Each part is padded, since different threads use each.
@@ -56,7 +60,7 @@ struct Published {
 
 #[derive(Default)]
 struct Inbox {
-    keys: FairSpinLock<Vec<Key>>,
+    keys: FairSpinLock<VecDeque<Key>>,
     /// Written under that lock.
     has_keys: AtomicBool,
 }
@@ -104,11 +108,19 @@ impl<S: ShardState> Shard<S> {
         tick
     }
 
-    /// Removes the timers that other threads have cancelled and passed on. Call under no lock.
+    /// Removes a bounded number of the timers that other threads have cancelled and passed on. Call under no lock.
     #[inline(always)]
-    pub(super) fn empty_inbox(&self, common: &Common) {
+    pub(super) fn read_inbox(&self, common: &Common) {
         if self.inbox.has_keys.load(Relaxed) {
             drop_all(common, self.remove_cancelled());
+        }
+    }
+
+    /// Removes all that are in the inbox by now.
+    fn empty_inbox(&self, common: &Common) {
+        if self.inbox.has_keys.load(Relaxed) {
+            let keys = self.inbox.keys.lock().len();
+            (0..keys.div_ceil(BUDGET)).for_each(|_| self.read_inbox(common));
         }
     }
 
@@ -117,9 +129,12 @@ impl<S: ShardState> Shard<S> {
         // The shard's lock comes first, so that whoever finds the inbox empty and then takes it sees these gone.
         let mut state = self.lock();
         let mut inbox = self.inbox.keys.lock();
-        let keys = mem::take(&mut *inbox);
-        self.inbox.has_keys.store(false, Relaxed);
+        let count = inbox.len().min(BUDGET);
+        let mut keys: Vec<Key> = inbox.drain(..count).collect();
+        self.inbox.has_keys.store(!inbox.is_empty(), Relaxed);
         drop(inbox);
+        keys.sort_unstable_by_key(|key| std::cmp::Reverse(key.index()));
+        keys.iter().for_each(|&key| state.prefetch(key));
         state.wheel().prefetch(keys.iter().copied());
         let mut values = Vec::with_capacity(keys.len());
         values.extend(keys.into_iter().filter_map(|key| state.remove(key)));
@@ -129,7 +144,7 @@ impl<S: ShardState> Shard<S> {
     /// Moves `keys` to the inbox, and returns how many that has now.
     fn post(&self, keys: &mut Vec<Key>) -> usize {
         let mut inbox = self.inbox.keys.lock();
-        inbox.append(keys);
+        inbox.extend(keys.drain(..));
         self.inbox.has_keys.store(true, Relaxed);
         inbox.len()
     }

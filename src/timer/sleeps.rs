@@ -75,7 +75,7 @@ impl Sleeps {
     pub(super) fn insert(&self, common: &Common, tick: u64, waker: Waker) -> Option<SleepKey> {
         let home = self.shards.home();
         let shard = &self.shards[home];
-        shard.empty_inbox(common);
+        shard.read_inbox(common);
         let mut wheel = shard.lock();
         // Under the lock, so that `close` either finds this waker or has already raised the flag.
         if self.is_closed() {

@@ -7,11 +7,12 @@ mod state;
 pub(super) mod wall;
 mod work;
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
 
 use crossbeam_utils::CachePadded;
 use limit::Limit;
-use pages::Pending;
+use pages::{EntryGuard, Pending};
 use queued::Batches;
 pub(super) use queued::{DueWork, Listed, QueuedTask};
 use state::{Change, Due, State};
@@ -113,7 +114,7 @@ impl Tasks {
         }
         let home = self.shards.home();
         let shard = &self.shards[home];
-        shard.empty_inbox(common);
+        shard.read_inbox(common);
         let mut state = shard.lock();
         if state.is_closed {
             drop(state);
@@ -161,9 +162,13 @@ impl Tasks {
     #[inline(always)]
     fn cancel_in_shard(&self, common: &Common, id: TaskId) -> bool {
         let mut state = self.shards[id.shard()].lock();
-        let Some(task) = state.take_if(id.key(), |_| self.release_room()) else { return false };
+        let mut task = ManuallyDrop::new(None);
+        if !self.take(state.pages.lock(id.key()), &mut task) {
+            return false;
+        }
+        state.remove(id.key());
         state.cancelled += 1;
-        self.unlock_and_drop(common, state, id, task);
+        self.unlock_and_drop(common, state, id, &mut task);
         true
     }
 
@@ -180,12 +185,21 @@ impl Tasks {
         let Some(page) = outbox.cache.get(id.shard(), id.key(), || owner.lock().pages.share(id.key())) else {
             return false;
         };
-        let Some(task) = page.lock(id.key()).and_then(|mut entry| entry.take_if(|_| self.release_room())) else {
+        let mut task = ManuallyDrop::new(None);
+        if !self.take(page.lock(id.key()), &mut task) {
             return false;
-        };
+        }
         self.shards.remove_later(common, (home, outbox), id.shard(), id.key());
-        common.catcher.drop(Some(id), task);
+        common.catcher.call(Some(id), || *task = None);
         true
+    }
+
+    /// Moves the task in `entry`, if any, to where it will be dropped. Returned, it would be copied at each step.
+    #[inline(always)]
+    fn take(&self, entry: Option<EntryGuard<'_>>, task: &mut ManuallyDrop<Option<Pending>>) -> bool {
+        let Some(mut entry) = entry else { return false };
+        *task = ManuallyDrop::new(entry.take());
+        self.release_room()
     }
 
     /// For `take_if`. With the entry still locked, whoever finds the task gone also finds its room free.
@@ -197,10 +211,10 @@ impl Tasks {
 
     /// Unlocks a shard that task `id` was just removed from, and drops what is left of it.
     #[inline(always)]
-    fn unlock_and_drop<T>(&self, common: &Common, state: SpinGuard<'_, State>, id: TaskId, task: T) {
+    fn unlock_and_drop<T>(&self, common: &Common, state: SpinGuard<'_, State>, id: TaskId, task: &mut Option<T>) {
         let emptied = state.is_awaited && state.wheel().len() == 0;
         drop(state);
-        common.catcher.drop(Some(id), task);
+        common.catcher.call(Some(id), || *task = None);
         if emptied {
             self.waiters.wake();
         }
@@ -298,14 +312,14 @@ impl Tasks {
         let mut state = shard.lock();
         let Some(next) = next else {
             let task = state.take_if(id.key(), |_| self.release_room());
-            self.unlock_and_drop(common, state, id, (task, body));
+            self.unlock_and_drop(common, state, id, &mut Some((task, body)));
             return None;
         };
         let State { deadlines, pages, turn, fired, .. } = &mut *state;
         let mut entry = pages.lock(id.key());
         let Some(repeat) = entry.as_mut().and_then(|entry| entry.as_mut()?.work.as_repeat()) else {
             drop(entry);
-            self.unlock_and_drop(common, state, id, body);
+            self.unlock_and_drop(common, state, id, &mut Some(body));
             return None;
         };
         if repeat.next.is_none() && next.catches_up && next.deadline.tick <= now {

@@ -3,8 +3,10 @@
 //! A task's entry has the same index as its timer in the shard's wheel. Whoever takes the task out of the entry owns
 //! it, which settles every race between cancelling and firing, and needs nothing of the shard but the page.
 
-use std::iter;
+use std::collections::BinaryHeap;
 use std::num::NonZeroU64;
+use std::ops::Range;
+use std::{iter, mem};
 use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -17,7 +19,7 @@ use crate::wheel::Key;
 
 const PAGE: usize = sync::small_in_models(256, 2);
 /// Empty pages that are kept, so that a load which ebbs and flows does not free and allocate them over and over.
-const SPARE: usize = 16;
+const SPARE: usize = 32;
 
 pub(super) struct Pending {
     /// That of the task's key. The entry may have gone to another task since a key was made.
@@ -40,6 +42,11 @@ pub(super) type EntryGuard<'a> = SpinGuard<'a, Option<Pending>>;
 fn lock(entries: &Entries, key: Key) -> Option<EntryGuard<'_>> {
     let entry = entries[key.index() as usize % PAGE].0.lock();
     entry.as_ref().is_some_and(|task| task.sequence == key.sequence()).then_some(entry)
+}
+
+#[inline(always)]
+fn prefetch(entries: &Entries, index: u32) {
+    branches::prefetch_write_data::<Entry, 0>(&entries[index as usize % PAGE]);
 }
 
 #[inline(always)]
@@ -71,21 +78,23 @@ impl SharedPage {
 struct Page {
     entries: Option<Entries>,
     /// The timers in the wheel whose index is on this page.
-    timers: usize,
+    timers: u32,
+    is_spare: bool,
     shared: Option<Arc<CachePadded<SharedPage>>>,
 }
 
 /// One shard's pages, under its lock.
 pub(super) struct Pages {
     pages: Vec<Page>,
-    spare: Vec<Entries>,
+    /// The numbers of the pages that have been empty and not freed. Some may be in use again.
+    spare: BinaryHeap<usize>,
     /// The pages below this number are never freed.
     kept: usize,
 }
 
 impl Pages {
     pub(super) fn new(kept_tasks: usize) -> Pages {
-        Pages { pages: Vec::new(), spare: Vec::new(), kept: kept_tasks.div_ceil(PAGE).max(1) }
+        Pages { pages: Vec::new(), spare: BinaryHeap::new(), kept: kept_tasks.div_ceil(PAGE) }
     }
 
     /// Allocates the pages that are never freed.
@@ -98,10 +107,8 @@ impl Pages {
         if number >= self.pages.len() {
             self.pages.resize_with(number + 1, Page::default);
         }
-        self.pages[number].entries = self.spare.pop().or_else(|| {
-            let entries: Arc<[Entry]> = iter::repeat_with(Entry::default).take(PAGE).collect();
-            entries.try_into().ok()
-        });
+        let entries: Arc<[Entry]> = iter::repeat_with(Entry::default).take(PAGE).collect();
+        self.pages[number].entries = entries.try_into().ok();
     }
 
     /// Puts a task in the entry for `key`, which the wheel has just made.
@@ -113,7 +120,7 @@ impl Pages {
                 *timers += 1;
                 let mut entry = entries[key.index() as usize % PAGE].0.lock();
                 // The entry is empty. Saying so keeps a destructor's code out of this path.
-                std::mem::forget(entry.replace(Pending { sequence: key.sequence(), deadline, work: work() }));
+                mem::forget(entry.replace(Pending { sequence: key.sequence(), deadline, work: work() }));
                 return;
             }
             self.allocate(number);
@@ -125,11 +132,11 @@ impl Pages {
         lock(self.pages.get(page_number(key))?.entries.as_ref()?, key)
     }
 
-    /// Brings the entry for `key` into cache. Locking waits for its cache miss, while those of several reads overlap.
+    /// Starts to bring the entry for `key` into cache. Locking it would wait out each cache miss in turn.
     #[inline(always)]
     pub(super) fn prefetch(&self, key: Key) {
         if let Some(Page { entries: Some(entries), .. }) = self.pages.get(page_number(key)) {
-            std::hint::black_box(entries[key.index() as usize % PAGE].0.is_locked());
+            prefetch(entries, key.index());
         }
     }
 
@@ -139,19 +146,26 @@ impl Pages {
         let number = page_number(key);
         let page = &mut self.pages[number];
         page.timers -= 1;
-        if page.timers == 0 && number >= self.kept {
-            self.free(number);
+        if page.timers == 0 && !page.is_spare && number >= self.kept {
+            self.make_spare(number);
         }
     }
 
+    /// Frees the highest spare page if there are too many, since new tasks take the lowest.
     #[inline(never)]
-    fn free(&mut self, number: usize) {
-        let Page { entries, shared, .. } = std::mem::take(&mut self.pages[number]);
-        if let Some(shared) = shared {
-            shared.is_stale.store(true, Relaxed);
-        }
-        if self.spare.len() < SPARE {
-            self.spare.extend(entries);
+    fn make_spare(&mut self, number: usize) {
+        self.pages[number].is_spare = true;
+        self.spare.push(number);
+        if self.spare.len() > SPARE
+            && let Some(highest) = self.spare.pop()
+        {
+            let page = &mut self.pages[highest];
+            page.is_spare = false;
+            if page.timers == 0
+                && let Some(shared) = mem::take(page).shared
+            {
+                shared.is_stale.store(true, Relaxed);
+            }
         }
     }
 
@@ -174,6 +188,35 @@ struct KnownPages {
     last: Option<(usize, Arc<CachePadded<SharedPage>>)>,
     /// By number. These keep no memory alive.
     all: Vec<Weak<CachePadded<SharedPage>>>,
+    read_ahead: ReadAhead,
+}
+
+/// Each entry that a cancel locks is in another core's cache. While cancels go up through a page, as they do when
+/// replies come in the order of their requests, this fetches the next few entries meanwhile.
+#[derive(Default)]
+struct ReadAhead {
+    last_index: u32,
+    /// Whether that one closely followed the one before it.
+    in_sequence: bool,
+}
+
+impl ReadAhead {
+    const DISTANCE: u32 = 12;
+    const LONGEST_STEP: u32 = 4;
+
+    /// The indices to prefetch for a cancel at `index`.
+    #[inline(always)]
+    fn advance(&mut self, index: u32) -> Range<u32> {
+        let step = index.wrapping_sub(mem::replace(&mut self.last_index, index));
+        let follows = step <= Self::LONGEST_STEP;
+        let end = (index + 1 + Self::DISTANCE).min((index / PAGE as u32 + 1) * PAGE as u32);
+        match (mem::replace(&mut self.in_sequence, follows), follows) {
+            (true, true) if index % PAGE as u32 >= step => index + 1 + Self::DISTANCE - step..end,
+            // A sequence has begun, or jumped to where it goes on.
+            (true, _) | (_, true) => index + 1..end,
+            (false, false) => end..end,
+        }
+    }
 }
 
 impl PageCache {
@@ -190,7 +233,10 @@ impl PageCache {
         if !last.is_some_and(|(last, page)| *last == number && page.is_current()) {
             self.look_up(shard, number, fetch)?;
         }
-        self.0[shard].last.as_ref().map(|(_, page)| &***page)
+        let KnownPages { last, read_ahead, .. } = &mut self.0[shard];
+        let (_, page) = last.as_ref()?;
+        read_ahead.advance(key.index()).for_each(|index| prefetch(&page.entries, index));
+        Some(page)
     }
 
     #[inline(never)]
@@ -201,7 +247,7 @@ impl PageCache {
         fetch: impl FnOnce() -> Option<Arc<CachePadded<SharedPage>>>,
     ) -> Option<()> {
         self.0.resize_with(self.0.len().max(shard + 1), KnownPages::default);
-        let KnownPages { last, all } = &mut self.0[shard];
+        let KnownPages { last, all, .. } = &mut self.0[shard];
         let page = all.get(number).and_then(Weak::upgrade).filter(|page| page.is_current()).or_else(|| {
             let page = fetch()?;
             all.resize_with(all.len().max(number + 1), Weak::new);
@@ -232,14 +278,16 @@ mod tests {
     #[test]
     fn a_page_that_another_thread_keeps_alive_is_not_taken_for_its_successor() {
         let (mut pages, mut cache) = (Pages::new(0), PageCache::default());
-        let old = insert(&mut pages, 1, 1);
+        let old = insert(&mut pages, 1, SPARE);
         let _in_use_elsewhere = pages.share(old);
         assert!(cache.get(0, old, || pages.share(old)).unwrap().lock(old).unwrap().take().is_some());
         pages.release(old);
-
-        // The old page's memory goes to another number.
-        insert(&mut pages, 2, 2);
-        let new = insert(&mut pages, 3, 1);
+        for lower in 0..SPARE {
+            let key = insert(&mut pages, 2, lower);
+            pages.lock(key).unwrap().take();
+            pages.release(key);
+        }
+        let new = insert(&mut pages, 3, SPARE);
         assert!(cache.get(0, new, || pages.share(new)).unwrap().lock(new).is_some());
     }
 }

@@ -1,6 +1,6 @@
 //! One shard's tasks: their deadlines in a wheel, and their closures in pages beside it.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::time::SystemTime;
 
 use super::pages::{EntryGuard, PageCache, Pages, Pending};
@@ -126,6 +126,10 @@ impl ShardState for State {
         self.pages.release(key);
         Some(flags)
     }
+
+    fn prefetch(&self, key: Key) {
+        self.pages.prefetch(key);
+    }
 }
 
 impl State {
@@ -158,12 +162,10 @@ impl State {
     }
 
     /// Removes a task and its timer if it is `wanted`.
-    #[inline(always)]
     pub(super) fn take_if(&mut self, key: Key, wanted: impl FnOnce(&mut Pending) -> bool) -> Option<Pending> {
-        // Nothing below unwinds, and without this each step would need code to drop the task.
-        let task = ManuallyDrop::new(self.pages.lock(key)?.take_if(wanted)?);
+        let task = self.pages.lock(key)?.take_if(wanted)?;
         self.remove(key);
-        Some(ManuallyDrop::into_inner(task))
+        Some(task)
     }
 
     /// The wall time and key of each task in one page of the wheel whose tick a step may have made wrong.
