@@ -139,3 +139,38 @@ fn a_timer_with_a_capacity_neither_allocates_nor_frees_within_it() {
     });
     assert_eq!(used.count_total, 0);
 }
+
+#[test]
+fn long_lived_tasks_from_a_burst_pin_only_their_own_pages_and_new_tasks_pin_no_more() {
+    let (mut bench, mut random) = (Bench::new(), fastrand::Rng::with_seed(1));
+    let used = measure(|| {
+        for id in 0..1_000_000 {
+            bench.timer.schedule(if id % 1000 == 0 { ms(60_000) } else { ms(10) }, || ()).unwrap();
+        }
+        let survivors = measure(|| _ = bench.jump(10));
+        assert!(survivors.bytes_current < -60 * MIB, "{survivors:?}");
+        // Ordinary traffic goes on while the survivors end.
+        for _ in 0..700 {
+            (0..100).for_each(|_| _ = bench.timer.schedule(ms(random.u64(..3000)), || ()).unwrap());
+            bench.jump(100);
+        }
+    });
+    assert!(bench.timer.pending() > 1000 && used.bytes_current < 2 * MIB, "{used:?}");
+}
+
+#[test]
+fn a_burst_that_another_thread_cancels_gives_its_memory_back() {
+    let mut bench = Bench::new();
+    let mut ids = Vec::new();
+    // Only this thread's allocations are counted, so it does the cancelling, and others the scheduling.
+    for _ in 0..2 {
+        let schedule = || (0..500_000).map(|_| bench.timer.schedule(ms(60_000), || ()).unwrap()).collect::<Vec<_>>();
+        ids.extend(std::thread::scope(|scope| scope.spawn(schedule).join().unwrap()));
+    }
+    fastrand::Rng::with_seed(1).shuffle(&mut ids);
+    let used = measure(|| {
+        assert!(ids.iter().all(|&id| bench.timer.cancel(id)));
+        bench.jump(0);
+    });
+    assert!(used.bytes_current < -85 * 1_000_000, "{used:?}");
+}

@@ -157,10 +157,15 @@ impl Clock {
         if self.fast { fast::now_or_later(|| self.now()) } else { self.now() }
     }
 
-    /// Needs a true reading only when `at` is very near or past.
+    /// Needs a true reading only when `at` is very near.
     #[inline]
     pub(crate) fn has_passed(&self, at: Nanos) -> bool {
-        (!self.fast || at <= fast::now_or_later(|| self.now())) && at <= self.now()
+        if !self.fast {
+            return at <= self.now();
+        }
+        // The bound is a true reading plus the margin.
+        let bound = fast::now_or_later(|| self.now());
+        at <= bound && (at <= bound - fast::MARGIN || at <= self.now())
     }
 
     /// The last tick that has started.

@@ -5,6 +5,7 @@
 //! home. Keys go from there to the owner's *inbox* in batches, and the owner removes them when it next adds a timer. If
 //! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::wheel::{Key, PagedWheel};
 /// The timers' worth of work that one hold of a shard's lock may do.
 pub(super) const BUDGET: usize = 256;
 /// The keys that go from an outbox to an inbox at a time.
-const BATCH: usize = sync::small_in_models(128, 2);
+const BATCH: usize = sync::small_in_models(BUDGET, 2);
 /// An inbox this full shows that its owner has gone quiet.
 const INBOX_LIMIT: usize = sync::small_in_models(4096, 4);
 const FLUSH_DELAY: Duration = Duration::from_secs(1);
@@ -130,10 +131,9 @@ impl<S: ShardState> Shard<S> {
         let mut state = self.lock();
         let mut inbox = self.inbox.keys.lock();
         let count = inbox.len().min(BUDGET);
-        let mut keys: Vec<Key> = inbox.drain(..count).collect();
+        let keys: Vec<Key> = inbox.drain(..count).collect();
         self.inbox.has_keys.store(!inbox.is_empty(), Relaxed);
         drop(inbox);
-        keys.sort_unstable_by_key(|key| std::cmp::Reverse(key.index()));
         keys.iter().for_each(|&key| state.prefetch(key));
         state.wheel().prefetch(keys.iter().copied());
         let mut values = Vec::with_capacity(keys.len());
@@ -143,6 +143,8 @@ impl<S: ShardState> Shard<S> {
 
     /// Moves `keys` to the inbox, and returns how many that has now.
     fn post(&self, keys: &mut Vec<Key>) -> usize {
+        // The last index freed is the first used again. So new timers get rising ones, which caches like.
+        keys.sort_unstable_by_key(|key| Reverse(key.index()));
         let mut inbox = self.inbox.keys.lock();
         inbox.extend(keys.drain(..));
         self.inbox.has_keys.store(true, Relaxed);

@@ -174,6 +174,8 @@ impl Sleeps {
         while due.len() < most
             && let Some(sleep) = wheel.take_due(limit, &mut budget)
         {
+            // Waking writes to the task, which has not been in any cache since it went to sleep.
+            branches::prefetch_write_data::<(), 0>(sleep.value.data());
             due.push((sleep.deadline, sleep.value));
         }
         let next_work = shard.unlock_after_firing(wheel);

@@ -162,14 +162,17 @@ impl Tasks {
     #[inline(always)]
     fn cancel_in_shard(&self, common: &Common, id: TaskId) -> bool {
         let mut state = self.shards[id.shard()].lock();
-        let mut task = ManuallyDrop::new(None);
-        if !self.take(state.pages.lock(id.key()), &mut task) {
+        // The wheel comes first, so that its cache miss and the entry's overlap.
+        state.pages.prefetch(id.key());
+        if state.deadlines.remove(id.key()).is_none() {
             return false;
         }
-        state.remove(id.key());
-        state.cancelled += 1;
+        let mut task = ManuallyDrop::new(None);
+        let in_time = self.take(state.pages.lock(id.key()), &mut task);
+        state.pages.release(id.key());
+        state.cancelled += u64::from(in_time);
         self.unlock_and_drop(common, state, id, &mut task);
-        true
+        in_time
     }
 
     /// Cancels a task on another shard than `home`, and leaves that shard's lock alone.

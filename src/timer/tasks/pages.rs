@@ -6,8 +6,8 @@
 use std::collections::BinaryHeap;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::{iter, mem};
 use std::sync::{Arc, Weak};
+use std::{iter, mem};
 
 use crossbeam_utils::CachePadded;
 

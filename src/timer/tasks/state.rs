@@ -72,7 +72,7 @@ impl Deadlines {
     }
 
     #[inline(always)]
-    fn remove(&mut self, key: Key) -> Option<Flags> {
+    pub(super) fn remove(&mut self, key: Key) -> Option<Flags> {
         let flags = self.wheel.cancel(key)?;
         if flags.follows_wall {
             self.wall.remove();
