@@ -73,7 +73,7 @@ impl Timer {
     /// Makes this the timer that [`global`](Self::global) returns, and that the free functions of
     /// [`time`](crate::time) use. From then on it cannot be shut down.
     ///
-    /// ```
+    /// ```standalone_crate
     /// use {std::time::Duration, tickwheel::Timer};
     ///
     /// Timer::builder().name("api").tick(Duration::from_millis(10)).start()?.make_global()?;

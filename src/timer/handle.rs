@@ -37,7 +37,7 @@ use crate::task::{Task, TaskId};
 /// - Tasks, their destructors and wakers run under no lock, and may call any method. A panic in one harms nothing else.
 ///
 /// Dropping the last clone does not block. One-shots still run, repeats and never-due tasks are dropped, and then the
-/// threads exit. A clone captured by a task counts, so a repeat should use [`Run::timer`].
+/// threads exit. A clone captured by a task counts, so a repeat should use [`Run::timer`](crate::Run::timer).
 #[derive(Clone)]
 pub struct Timer(Arc<Handle>);
 
