@@ -21,6 +21,7 @@
 // `loom-tests` compiles this file too, and its unit tests must not run there, outside a model.
 #![cfg(not(all(tickwheel_loom, test)))]
 #![cfg_attr(not(any(feature = "std", test)), no_std)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 
 extern crate alloc;

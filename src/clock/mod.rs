@@ -157,6 +157,12 @@ impl Clock {
         if self.fast { fast::now_or_later(|| self.now()) } else { self.now() }
     }
 
+    /// A time that is not after now, and at most a small part of a tick before.
+    #[inline]
+    pub(crate) fn now_or_earlier(&self) -> Nanos {
+        if self.fast { self.now_or_later() - fast::MARGIN } else { self.now() }
+    }
+
     /// Needs a true reading only when `at` is very near.
     #[inline]
     pub(crate) fn has_passed(&self, at: Nanos) -> bool {

@@ -32,7 +32,8 @@ impl Future for LazySleep {
 
 impl rt::Timer for Timer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Timer::sleep(self, duration))
+        let sleep = Timer::sleep(self, duration);
+        Box::pin(LazySleep { deadline: sleep.deadline().into(), sleep })
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {

@@ -53,7 +53,7 @@ impl Batch for HandedOver {
             return common.catcher.drop(Some(task.id), work);
         }
         task.is_running.store(true, Relaxed);
-        common.lateness.record(common.clock.now().saturating_sub(task.due), 1);
+        common.lateness.record(common.clock.now_or_earlier().saturating_sub(task.due), 1);
         match work {
             DueWork::Once(closure) => {
                 tasks.dequeue();

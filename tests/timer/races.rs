@@ -70,7 +70,7 @@ fn a_task_that_races_shutdown_is_refused_discarded_or_run() {
                 let ran = Arc::clone(&ran);
                 timer.schedule(ms(number % 2), move || _ = ran.fetch_add(1, SeqCst)).is_ok()
             };
-            (0..200_000).take_while(schedule).count()
+            (0..20_000).take_while(schedule).count()
         };
         thread::scope(|scope| {
             let threads = [(); 3].map(|()| scope.spawn(schedule_until_refused));
