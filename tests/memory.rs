@@ -22,15 +22,16 @@ fn an_empty_wheel_allocates_nothing() {
 }
 
 #[test]
-fn a_timer_with_a_word_for_its_value_takes_at_most_40_bytes() {
-    for timers in [100_000, 1_000_000] {
+fn a_timer_with_a_word_for_its_value_takes_few_bytes_in_a_presized_wheel() {
+    for (timers, ticks, most) in [(1500, 1500, 48), (1500, 60_000, 68), (100_000, 60_000, 38), (1_000_000, 60_000, 37)]
+    {
         let (mut wheel, mut random) = (Wheel::new(), fastrand::Rng::with_seed(1));
         let used = measure(|| {
             wheel.reserve(timers as usize);
-            (0..timers).for_each(|id| _ = wheel.insert(random.u64(1..60_000), id));
+            (0..timers).for_each(|id| _ = wheel.insert(random.u64(1..ticks), id));
         });
-        println!("{timers} timers: {:.1} bytes each", used.bytes_current as f64 / timers as f64);
-        assert!(used.bytes_current as u64 <= 40 * timers);
+        println!("{timers} timers over {ticks} ticks: {:.1} bytes each", used.bytes_current as f64 / timers as f64);
+        assert!(used.bytes_current as u64 <= most * timers);
     }
 }
 

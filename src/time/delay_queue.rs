@@ -282,13 +282,16 @@ impl<T> DelayQueue<T> {
     #[inline]
     pub(super) fn pop_expired(&mut self) -> Option<Expired<T>> {
         // The clock is read only once all that was due at the last reading has been taken.
-        self.pop(self.wheel.in_ticks().now()).or_else(|| {
-            let tick = self.wheel.set_now(self.clock().now());
-            self.pop(tick)
-        })
+        self.pop(self.wheel.in_ticks().now()).or_else(|| self.pop_by_the_clock())
     }
 
-    #[inline]
+    #[inline(never)]
+    fn pop_by_the_clock(&mut self) -> Option<Expired<T>> {
+        let tick = self.wheel.set_now(self.clock().now());
+        self.pop(tick)
+    }
+
+    #[inline(always)]
     fn pop(&mut self, now: u64) -> Option<Expired<T>> {
         let (key, item) = match self.shortlist.get_mut().first(self.wheel.in_ticks()) {
             Some((tick, key)) if tick <= now => (key, self.wheel.cancel_nanos(key)?),
@@ -383,11 +386,10 @@ impl<T> DelayQueue<T> {
         self.wheel.in_ticks().get(key).is_some_and(|&(at, _)| !self.clock().has_passed(at))
     }
 
-    /// Makes an item come out `timeout` from now instead, unless its deadline has passed.
+    /// Makes an item come out `timeout` after a fast reading of the clock instead, unless its deadline has passed.
     #[inline(always)]
-    pub(super) fn renew(&mut self, key: Key, timeout: impl FnOnce(&T) -> Nanos) -> Option<&mut T> {
+    pub(super) fn renew(&mut self, key: Key, now_or_later: Nanos, timeout: impl FnOnce(&T) -> Nanos) -> Option<&mut T> {
         // The least delay that has the clock use its fast reading, which is never before the true time.
-        let now_or_later = self.clock().now_or_later();
         let (at, item) = self.wheel.in_ticks().get(key)?;
         if *at <= now_or_later && self.clock().has_passed(*at) {
             return None;
@@ -396,9 +398,15 @@ impl<T> DelayQueue<T> {
         self.wheel.get_mut(key)
     }
 
-    /// Each item with its deadline.
-    pub(super) fn items(&self) -> impl Iterator<Item = &(Nanos, T)> {
-        self.wheel.in_ticks().iter().map(|(.., item)| item)
+    /// Each key, with its item's deadline and the item.
+    pub(super) fn items(&self) -> impl Iterator<Item = (Key, &(Nanos, T))> {
+        self.wheel.in_ticks().iter().map(|(key, _, item)| (key, item))
+    }
+
+    /// The item whose key has this index, and that key. Only shrinking changes an item's index.
+    #[inline(always)]
+    pub(super) fn at_index(&self, index: u32) -> Option<(Key, &T)> {
+        self.wheel.in_ticks().at_index(index).map(|(key, (_, item))| (key, item))
     }
 
     pub(super) fn timeout(&self) -> Option<Duration> {

@@ -4,7 +4,6 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::num::NonZeroU64;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -56,10 +55,9 @@ struct Item<K, V> {
     hash: ShortHash,
 }
 
-/// An item's [`Key`], with its hash in what would be padding, so that growing the table reads no item.
+/// Where an item is in the queue, with its hash, so that growing the table reads no item.
 #[derive(Clone, Copy)]
 struct Bucket {
-    sequence: NonZeroU64,
     index: u32,
     hash: ShortHash,
 }
@@ -76,14 +74,16 @@ impl ShortHash {
 }
 
 impl Bucket {
+    /// The key in `queue` of this bucket's item, if that is the one with this `hash` and `key`.
     #[inline(always)]
-    fn key(&self) -> Key {
-        Key::from_parts(self.sequence, self.index)
-    }
-
-    #[inline(always)]
-    fn holds<K: Borrow<Q>, V, Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q, queue: &DelayQueue<Item<K, V>>) -> bool {
-        self.hash == hash && queue.get(&self.key()).is_some_and(|item| item.key.borrow() == key)
+    fn find<K: Borrow<Q>, V, Q: Eq + ?Sized>(
+        &self,
+        hash: ShortHash,
+        key: &Q,
+        queue: &DelayQueue<Item<K, V>>,
+    ) -> Option<Key> {
+        let (found, item) = (self.hash == hash).then(|| queue.at_index(self.index))??;
+        (item.key.borrow() == key).then_some(found)
     }
 
     #[inline(always)]
@@ -142,7 +142,9 @@ impl<K, V, S> ExpiringMap<K, V, S> {
     /// Removes the bucket of an item that has left the queue.
     #[inline(always)]
     fn forget(&mut self, item: Expired<Item<K, V>>) -> (K, V) {
-        if let Ok(bucket) = self.table.find_entry(item.get_ref().hash.widen(), |bucket| bucket.key() == item.key()) {
+        if let Ok(bucket) =
+            self.table.find_entry(item.get_ref().hash.widen(), |bucket| bucket.index == item.key().index())
+        {
             bucket.remove();
         }
         let Item { key, value, .. } = item.into_inner();
@@ -162,24 +164,24 @@ impl<K, V, S> ExpiringMap<K, V, S> {
     /// The entries that have not expired, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         let now = self.queue.clock().now();
-        self.queue.items().filter(move |&&(at, _)| at > now).map(|(_, item)| (&item.key, &item.value))
+        self.queue.items().filter(move |&(_, &(at, _))| at > now).map(|(_, (_, item))| (&item.key, &item.value))
     }
 
     /// Drops each entry, expired or not, for which `keep` returns false.
     pub fn retain(&mut self, mut keep: impl FnMut(&K, &mut V) -> bool) {
-        self.table.retain(|bucket| {
-            let kept = self.queue.get_mut(&bucket.key()).is_some_and(|item| keep(&item.key, &mut item.value));
-            if !kept {
-                self.queue.try_remove(&bucket.key());
+        for key in Vec::from_iter(self.queue.items().map(|(key, _)| key)) {
+            if self.queue.get_mut(&key).is_some_and(|item| !keep(&item.key, &mut item.value)) {
+                let item = self.queue.remove(&key);
+                self.forget(item);
             }
-            kept
-        });
+        }
     }
 
     /// Drops every entry, and keeps the capacity.
     pub fn clear(&mut self) {
-        self.queue.clear();
+        // In this order, a destructor that panics cannot leave a bucket without its item.
         self.table.clear();
+        self.queue.clear();
     }
 
     /// How many entries there is room for.
@@ -201,7 +203,11 @@ impl<K, V, S> ExpiringMap<K, V, S> {
     /// Frees the memory that past entries left behind.
     pub fn shrink_to_fit(&mut self) {
         self.queue.shrink_to_fit();
-        self.table.shrink_to_fit(Bucket::rehash);
+        // The items may have moved.
+        self.table = HashTable::with_capacity(self.len());
+        for (key, (_, item)) in self.queue.items() {
+            self.table.insert_unique(item.hash.widen(), Bucket { index: key.index(), hash: item.hash }, Bucket::rehash);
+        }
     }
 }
 
@@ -226,16 +232,17 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
     #[inline]
     pub fn insert_with_ttl(&mut self, key: K, value: V, ttl: Duration) -> Option<V> {
         let hash = self.hash(&key);
-        match self.table.entry(hash.widen(), |bucket| bucket.holds(hash, &key, &self.queue), Bucket::rehash) {
+        match self.table.entry(hash.widen(), |bucket| bucket.find(hash, &key, &self.queue).is_some(), Bucket::rehash) {
             Entry::Occupied(bucket) => {
-                self.queue.reset(&bucket.get().key(), ttl);
-                let item = self.queue.get_mut(&bucket.get().key())?;
+                let (key, _) = self.queue.at_index(bucket.get().index)?;
+                self.queue.reset(&key, ttl);
+                let item = self.queue.get_mut(&key)?;
                 item.ttl = nanos(ttl);
                 Some(std::mem::replace(&mut item.value, value))
             }
             Entry::Vacant(bucket) => {
                 let key = self.queue.insert(Item { key, value, ttl: nanos(ttl), hash }, ttl);
-                bucket.insert(Bucket { sequence: key.sequence(), index: key.index(), hash });
+                bucket.insert(Bucket { index: key.index(), hash });
                 None
             }
         }
@@ -247,8 +254,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
     where
         K: Borrow<Q>,
     {
+        // Read first, since reading the clock would wait for the look-up's cache misses.
+        let now = self.queue.clock().now_or_later();
         let key = self.find(key)?;
-        self.queue.renew(key, |item| item.ttl).map(|item| &mut item.value)
+        self.queue.renew(key, now, |item| item.ttl).map(|item| &mut item.value)
     }
 
     /// The value for `key`, unless it has expired. This does not prolong its life.
@@ -293,9 +302,9 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
         K: Borrow<Q>,
     {
         let hash = self.hash(key);
-        let (bucket, _) =
-            self.table.find_entry(hash.widen(), |bucket| bucket.holds(hash, key, &self.queue)).ok()?.remove();
-        Some(self.queue.try_remove(&bucket.key())?.into_inner().value)
+        let found = self.table.find_entry(hash.widen(), |bucket| bucket.find(hash, key, &self.queue).is_some());
+        let (key, _) = self.queue.at_index(found.ok()?.remove().0.index)?;
+        Some(self.queue.try_remove(&key)?.into_inner().value)
     }
 
     #[inline(always)]
@@ -310,7 +319,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
         K: Borrow<Q>,
     {
         let hash = self.hash(key);
-        self.table.find(hash.widen(), |bucket| bucket.holds(hash, key, &self.queue)).map(Bucket::key)
+        self.table.iter_hash(hash.widen()).find_map(|bucket| bucket.find(hash, key, &self.queue))
     }
 
     #[inline(always)]

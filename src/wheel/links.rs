@@ -4,10 +4,10 @@
 //! |---|---|
 //! | [`Ring`] | due before anything in the levels or the heap, and within 256 ticks |
 //! | [`Tournament`] | due before anything in the levels or the heap, and further off |
-//! | [`Levels`] | any other, or one that those two have no room for |
+//! | [`Levels`] | any other, or one that those two do not take |
 //! | [`Overflow`] heap | too far off for the levels, or overdue while they are behind |
 //!
-//! A small wheel uses only the first two. A larger one uses the levels, and a slot that comes up is emptied into the
+//! A small wheel can do with the first two. A larger one uses the levels, and a slot that comes up is emptied into the
 //! first two by the same rules.
 //!
 //! So timers with one tick are in order of age if they are taken from the tree, the ring, the heap's far-off ones, level
@@ -30,14 +30,19 @@ pub(super) struct Links {
 struct Front {
     tree: Tournament,
     ring: Ring,
+    /// Rises with each cancel in the tree, and falls as timers come near their time.
+    tree_cancels: usize,
 }
+
+/// The tree is the faster for a timer that fires, and a slot for one that is cancelled. So once cancels have got this
+/// far ahead, as they do with timeouts, the tree takes no more.
+const MOST_TREE_CANCELS: usize = 32;
 
 /// The first timer in line. It is due, unless it has been postponed beyond `tick`.
 #[derive(Clone, Copy)]
 pub(super) struct Head {
     pub(super) index: u32,
     pub(super) tick: u64,
-    location: Location,
 }
 
 /// What one bounded step found.
@@ -53,9 +58,17 @@ impl Front {
     fn try_insert(&mut self, cursor: u64, tick: u64, index: u32) -> Option<Location> {
         if tick - cursor < ring::TICKS as u64 {
             self.ring.try_insert(tick, index).map(Location::Ring)
-        } else {
+        } else if self.tree_cancels < MOST_TREE_CANCELS {
             self.tree.try_insert(cursor, tick, index).map(Location::Leaf)
+        } else {
+            None
         }
+    }
+
+    #[inline(never)]
+    fn cancel_in_tree(&mut self, leaf: u32) {
+        self.tree_cancels += 1;
+        self.tree.remove(leaf);
     }
 
     /// Links a timer wherever it belongs, for the tick that `tick` makes of its deadline.
@@ -91,7 +104,7 @@ impl Front {
 
 impl Links {
     pub(super) fn new(now: u64) -> Self {
-        let front = Front { tree: Tournament::new(now), ring: Ring::new() };
+        let front = Front { tree: Tournament::new(now), ring: Ring::new(), tree_cancels: 0 };
         Links { front, levels: Levels::new(now), heap: Overflow::new() }
     }
 
@@ -124,80 +137,75 @@ impl Links {
     /// It is a little faster if it is told that the timer `is_newest`.
     #[inline(always)]
     pub(super) fn unlink(&mut self, location: Location, is_newest: bool, entries: &mut impl Entries) {
-        if let Location::Cell(cell) = location {
-            return self.levels.remove(cell, is_newest);
-        }
-        self.unlink_at_once(location, entries);
-    }
-
-    #[inline(always)]
-    pub(super) fn unlink_head(&mut self, head: Head, entries: &mut impl Entries) {
-        self.unlink_at_once(head.location, entries);
-    }
-
-    #[inline(always)]
-    fn unlink_at_once(&mut self, location: Location, entries: &mut impl Entries) {
         match location {
+            Location::Cell(cell) => self.levels.remove(cell, is_newest),
             Location::Ring(cell) => self.front.ring.remove(cell),
-            Location::Leaf(leaf) => self.front.tree.remove(leaf),
-            Location::Cell(cell) => self.levels.remove_first_due(cell),
+            Location::Leaf(leaf) => self.front.cancel_in_tree(leaf),
             Location::Heap(position) => self.heap.remove(position, entries),
         }
     }
 
-    /// Looks for the first timer that is linked for a tick up to `limit`.
+    /// Looks for the first timer that is linked for a tick up to `limit`, and unlinks it if `TAKE` is set.
     #[inline(always)]
-    pub(super) fn step(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
+    pub(super) fn step<const TAKE: bool>(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
         let beyond_front = self.next_beyond_front();
-        let Front { tree, ring } = &self.front;
-        let tick = tree.first_tick().min(ring.first_tick());
-        if tick <= limit.min(beyond_front) && tick != NEVER {
-            Step::Found(if tick == tree.first_tick() {
-                let leaf = tree.first_leaf();
-                Head { index: tree.index(leaf), tick, location: Location::Leaf(leaf) }
-            } else {
-                let cell = ring.first_cell();
-                Head { index: ring.index(cell), tick, location: Location::Ring(cell) }
-            })
+        let Front { tree, ring, tree_cancels } = &mut self.front;
+        // An empty tree or ring gives its first tick as `NEVER`.
+        let last = limit.min(beyond_front).min(NEVER - 1);
+        if tree.first_tick() <= last && tree.first_tick() <= ring.first_tick() {
+            // Two, since a caller that only peeks goes on to cancel it.
+            *tree_cancels = tree_cancels.saturating_sub(2);
+            Step::Found(Head { tick: tree.first_tick(), index: tree.first::<TAKE>() })
+        } else if ring.first_tick() <= last {
+            Step::Found(Head { tick: ring.first_tick(), index: ring.first::<TAKE>() })
         } else if beyond_front > limit {
             self.levels.skip_to(limit);
             Step::NothingDue
         } else if self.heap.first_tick() > beyond_front
-            && let Some(head) = self.head_of_levels()
+            && let Some(index) = self.levels.first_due::<TAKE>()
         {
-            Step::Found(head)
+            Step::Found(Head { index, tick: beyond_front })
         } else if beyond_front < self.next_beyond_front() {
             // Level 0 has just found that it is done with this tick.
             Step::Moved(0)
         } else {
-            self.advance_to(beyond_front, entries)
+            self.advance_to::<TAKE>(beyond_front, entries)
         }
-    }
-
-    #[inline(always)]
-    fn head_of_levels(&mut self) -> Option<Head> {
-        let (cell, index) = self.levels.first_due()?;
-        Some(Head { index, tick: self.levels.cursor(), location: Location::Cell(cell) })
     }
 
     /// A step that moves the cursor, cascades, or takes from the heap.
     #[inline(never)]
-    fn advance_to(&mut self, tick: u64, entries: &mut impl Entries) -> Step {
+    fn advance_to<const TAKE: bool>(&mut self, tick: u64, entries: &mut impl Entries) -> Step {
         if self.levels.advance_to(tick) {
-            return Step::Moved(1 + self.levels.cascade(entries, self.front.relink(&mut self.heap)));
+            return Step::Moved(self.cascade(entries));
         }
         let in_heap = self.heap.first().filter(|node| node.tick <= tick);
         if in_heap.is_none_or(|node| node.was_overdue)
-            && let Some(head) = self.head_of_levels()
+            && let Some(index) = self.levels.first_due::<TAKE>()
         {
-            Step::Found(head)
+            Step::Found(Head { index, tick })
         } else if let Some(node) = in_heap {
-            Step::Found(Head { index: node.index, tick, location: Location::Heap(0) })
+            if TAKE {
+                self.heap.remove(0, entries);
+            }
+            Step::Found(Head { index: node.index, tick })
         } else if tick == NEVER {
             Step::NothingDue
         } else {
-            Step::Moved(1 + self.levels.cascade_early(entries, self.front.relink(&mut self.heap)))
+            Step::Moved(self.cascade_early(entries))
         }
+    }
+
+    #[inline(never)]
+    fn cascade(&mut self, entries: &mut impl Entries) -> usize {
+        let moved = self.levels.cascade(entries, self.front.relink(&mut self.heap));
+        self.front.tree_cancels = self.front.tree_cancels.saturating_sub(moved);
+        1 + moved
+    }
+
+    #[inline(never)]
+    fn cascade_early(&mut self, entries: &mut impl Entries) -> usize {
+        1 + self.levels.cascade_early(entries, self.front.relink(&mut self.heap))
     }
 
     #[inline(always)]
@@ -254,7 +262,7 @@ impl Links {
     /// The tick of the timer that will come out first, or `u64::MAX`. Unlike [`next_event`](Self::next_event) it sees
     /// past postponements and into slots, so it may look through many timers.
     pub(super) fn earliest(&self, entries: &impl Entries) -> u64 {
-        let Front { tree, ring } = &self.front;
+        let Front { tree, ring, .. } = &self.front;
         let true_tick = |tick: u64, index| entries.linked(index).deadline.max(tick);
         let mut earliest = self.heap.first_tick();
         for (tick, _, index) in ring.iter() {
@@ -264,7 +272,7 @@ impl Links {
             }
         }
         if tree.first_tick() < earliest {
-            earliest = earliest.min(true_tick(tree.first_tick(), tree.index(tree.first_leaf())));
+            earliest = earliest.min(true_tick(tree.first_tick(), tree.first_leaf().1));
         }
         if tree.first_tick() < earliest {
             earliest = tree.iter().map(|(tick, _, index)| true_tick(tick, index)).fold(earliest, u64::min);
@@ -296,7 +304,7 @@ impl Links {
 impl Links {
     /// Checks every invariant by brute force.
     pub(super) fn check(&self, now: u64, entries: &impl Entries) {
-        let (Front { tree, ring }, cursor) = (&self.front, self.levels.cursor());
+        let (Front { tree, ring, .. }, cursor) = (&self.front, self.levels.cursor());
         assert!(cursor <= now);
         assert_eq!(tree.first_tick(), tree.iter().map(|(tick, ..)| tick).min().unwrap_or(NEVER));
         assert_eq!(ring.first_tick(), ring.iter().next().map_or(NEVER, |(tick, ..)| tick));

@@ -261,7 +261,7 @@ impl<T> Wheel<T> {
     }
 }
 
-/// What `InstantWheel` and `DelayQueue` need to sleep no longer and wake no sooner than they must, and to look ahead.
+/// What `InstantWheel`, `DelayQueue` and `ExpiringMap` need besides.
 #[cfg(feature = "std")]
 impl<T> Wheel<T> {
     /// As [`next_wake`](Self::next_wake), but exact if there are few timers, and before the wheel's time if some are
@@ -279,6 +279,12 @@ impl<T> Wheel<T> {
     /// The deadline and key of the earliest timer and some that follow, and of every timer that is not after those.
     pub(crate) fn nearest(&self) -> impl Iterator<Item = (u64, Key)> {
         self.queue.nearest()
+    }
+
+    /// The value whose key has this index, and that key.
+    #[inline(always)]
+    pub(crate) fn at_index(&self, index: u32) -> Option<(Key, &T)> {
+        self.queue.entries.get(index as usize).map(|entry| (entry.key(index), &entry.value))
     }
 
     /// Keys made so far have a sequence below this, and later ones do not.

@@ -86,8 +86,7 @@ impl<E: Entries> Queue<E> {
     #[inline(always)]
     pub(super) fn pop(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Expired<E::Value>> {
         loop {
-            let head = self.head(limit, &mut may_go_on)?;
-            self.links.unlink_head(head, &mut self.entries);
+            let head = self.head::<true>(limit, &mut may_go_on)?;
             if let Some(entry) = self.entries.remove_if(head.index, |entry| entry.deadline <= head.tick) {
                 return Some(Expired { key: entry.key(head.index), deadline: entry.deadline, value: entry.value });
             }
@@ -101,21 +100,21 @@ impl<E: Entries> Queue<E> {
     #[inline(always)]
     pub(super) fn peek(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<(Key, u64)> {
         loop {
-            let head = self.head(limit, &mut may_go_on)?;
+            let head = self.head::<false>(limit, &mut may_go_on)?;
             let entry = self.entries.linked(head.index);
             if entry.deadline <= head.tick {
                 return Some((entry.key(head.index), entry.deadline));
             }
-            self.links.unlink_head(head, &mut self.entries);
+            self.links.unlink(entry.location, false, &mut self.entries);
             self.links.link_postponed(head.index, &mut self.entries);
             may_go_on(1).then_some(())?;
         }
     }
 
     #[inline(always)]
-    fn head(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Head> {
+    fn head<const TAKE: bool>(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Head> {
         loop {
-            match self.links.step(limit, &mut self.entries) {
+            match self.links.step::<TAKE>(limit, &mut self.entries) {
                 Step::Found(head) => return Some(head),
                 Step::Moved(timers) if may_go_on(timers) => {}
                 Step::Moved(_) | Step::NothingDue => return None,

@@ -31,17 +31,15 @@ impl Ring {
         self.first_tick
     }
 
-    /// The cell of the timer that fires first. There must be one.
+    /// The entry of the timer that fires first, which is also removed if `TAKE` is set. There must be one.
     #[inline(always)]
-    pub(super) fn first_cell(&self) -> u32 {
+    pub(super) fn first<const TAKE: bool>(&mut self) -> u32 {
         let column = self.first_tick as usize % TICKS;
-        (self.in_use[column].trailing_zeros() as usize * TICKS + column) as u32
-    }
-
-    /// The entry in `cell`.
-    #[inline(always)]
-    pub(super) fn index(&self, cell: u32) -> u32 {
-        self.rows.as_flattened()[cell as usize]
+        let rows = self.in_use[column];
+        if TAKE {
+            self.set_in_use(column, rows & (rows - 1));
+        }
+        self.rows[rows.trailing_zeros() as usize][column]
     }
 
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
@@ -76,9 +74,14 @@ impl Ring {
     #[inline(always)]
     pub(super) fn remove(&mut self, cell: u32) {
         let (row, column) = (cell as usize / TICKS, cell as usize % TICKS);
-        self.in_use[column] &= !(1_u32 << row) as u16;
+        self.set_in_use(column, self.in_use[column] & !(1_u32 << row) as u16);
+    }
+
+    #[inline(always)]
+    fn set_in_use(&mut self, column: usize, rows: u16) {
+        self.in_use[column] = rows;
         // With no branch on whether that was the tick's last timer, since there is no predicting it.
-        self.occupied[column / 64] &= !(u64::from(self.in_use[column] == 0) << (column % 64));
+        self.occupied[column / 64] &= !(u64::from(rows == 0) << (column % 64));
         self.first_tick = self.occupied_from(self.first_tick);
     }
 
@@ -112,7 +115,7 @@ impl Ring {
 
     /// Allocates the rows that this many timers are likely to need.
     pub(super) fn reserve(&mut self, timers: usize) {
-        let rows = timers.min(6 + timers / 2048).min(DEPTH);
+        let rows = timers.min(5 + timers / 2048).min(DEPTH);
         self.rows.reserve_exact(rows.saturating_sub(self.rows.len()));
         self.rows.resize(rows.max(self.rows.len()), [0; TICKS]);
     }

@@ -418,23 +418,24 @@ fn no_step_is_long_even_after_time_has_jumped() {
 }
 
 #[test]
-fn a_small_wheel_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count() {
-    for (ticks_per_insert, delay) in [(0, 1000), (1 << 30, 1 << 36)] {
-        let mut pair = Pair::new(0, false);
-        for id in 0..70_000_usize {
-            pair.apply(Op::Insert { offset: delay, copies: 1, stride: 0 });
-            if id % 1000 != 0 {
-                pair.apply(Op::CancelNearest { rank: id * 7, count: usize::from(pair.model.len() > 40) });
+fn the_tree_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count() {
+    for (ticks_per_insert, reach) in [(0, 1), (1 << 32, 1 << 40)] {
+        let (mut tree, mut model) = (tournament::Tournament::new(0), BTreeMap::new());
+        let (mut random, mut now) = (fastrand::Rng::with_seed(reach), 0);
+        for index in 0..100_000 {
+            let tick = now + random.u64(..reach) / 4 * 4;
+            model.insert((tick, index), tree.try_insert(now, tick, index).unwrap());
+            if model.len() > 100 {
+                let cancelled = *model.keys().nth(random.usize(..100)).unwrap();
+                tree.remove(model.remove(&cancelled).unwrap());
             }
-            pair.apply(Op::Expire { jump: ticks_per_insert, at_most: usize::MAX });
-            if id.is_power_of_two() {
-                pair.compare();
-            }
-            if id % 33_000 == 32_800 {
-                pair.apply(Op::Expire { jump: delay, at_most: 20 });
+            let (&(tick, index), &leaf) = model.first_key_value().unwrap();
+            assert_eq!((tree.first_tick(), tree.first_leaf()), (tick, (leaf, index)));
+            now += ticks_per_insert;
+            while let Some(first) = model.first_entry().filter(|first| first.key().0 < now) {
+                assert_eq!(tree.first::<true>(), first.remove_entry().0.1);
             }
         }
-        pair.expire(u64::MAX, usize::MAX);
     }
 }
 

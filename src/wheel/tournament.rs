@@ -1,4 +1,4 @@
-//! A tournament tree for the timers that fire next, which in a small wheel is all of them.
+//! A tournament tree for a few timers that are far apart in time.
 //!
 //! A slot with only a timer or two costs more to set up and empty than it saves, and a binary heap spends its time on
 //! branches that the CPU cannot predict. Here a timer stays on its leaf, and each node above holds the least of its
@@ -9,7 +9,7 @@
 
 use alloc::vec::Vec;
 
-/// Beyond this size the levels are as fast, and take less memory.
+/// Beyond this size the levels are faster.
 pub(super) const CAPACITY: usize = 1 << LEAF_BITS;
 const GROUP: usize = 8;
 
@@ -76,21 +76,26 @@ impl Tournament {
         self.first_tick
     }
 
-    /// The leaf of the timer that fires first. There must be one.
+    /// The entry of the timer that fires first, which is also removed if `TAKE` is set. There must be one.
     #[inline(always)]
-    pub(super) fn first_leaf(&self) -> u32 {
-        leaf_of(self.least_in_open.min(self.least_elsewhere)) as u32
+    pub(super) fn first<const TAKE: bool>(&mut self) -> u32 {
+        let (leaf, index) = self.first_leaf();
+        if TAKE {
+            self.remove(leaf);
+        }
+        index
+    }
+
+    /// The leaf and the entry of the timer that fires first. There must be one.
+    #[inline(always)]
+    pub(super) fn first_leaf(&self) -> (u32, u32) {
+        let leaf = leaf_of(self.least_in_open.min(self.least_elsewhere));
+        (leaf as u32, self.indices[leaf])
     }
 
     #[inline(always)]
     fn tick_of(&self, rank: u64) -> u64 {
         self.base + (rank >> TICK_SHIFT)
-    }
-
-    /// The entry on `leaf`.
-    #[inline(always)]
-    pub(super) fn index(&self, leaf: u32) -> u32 {
-        self.indices[leaf as usize]
     }
 
     pub(super) fn set_index(&mut self, leaf: u32, index: u32) {
@@ -121,7 +126,11 @@ impl Tournament {
         let rank = (tick - self.base) << TICK_SHIFT | self.arrivals | leaf as u64;
         self.arrivals += ONE_ARRIVAL;
         self.len += 1;
-        self.open_group_of(leaf)[leaf % GROUP] = rank;
+        if leaf / GROUP != self.open {
+            self.replay(leaf / GROUP);
+            self.least_in_open = least(&self.groups[self.open]);
+        }
+        self.groups[leaf / GROUP][leaf % GROUP] = rank;
         self.least_in_open = self.least_in_open.min(rank);
         self.first_tick = self.first_tick.min(tick);
         Some(leaf as u32)
@@ -130,34 +139,29 @@ impl Tournament {
     #[inline(always)]
     pub(super) fn remove(&mut self, leaf: u32) {
         self.len -= 1;
+        self.indices[leaf as usize] = core::mem::replace(&mut self.free, leaf);
+        let group = leaf as usize / GROUP;
+        self.groups[group][leaf as usize % GROUP] = VACANT;
         if self.len == 0 {
             return self.clear();
         }
-        self.indices[leaf as usize] = core::mem::replace(&mut self.free, leaf);
-        let group = self.open_group_of(leaf as usize);
-        group[leaf as usize % GROUP] = VACANT;
-        self.least_in_open = least(group);
+        if group != self.open {
+            self.replay(group);
+        }
+        self.least_in_open = least(&self.groups[group]);
         self.first_tick = self.tick_of(self.least_in_open.min(self.least_elsewhere));
     }
 
     /// Starts again from one group, so that the tree is no taller than its next timers need.
-    #[inline]
-    fn clear(&mut self) {
-        self.groups.clear();
-        self.indices.clear();
-        self.nodes.clear();
-        (self.free, self.open, self.arrivals) = (NO_LEAF, 0, 0);
-        (self.least_in_open, self.least_elsewhere, self.first_tick) = (VACANT, VACANT, u64::MAX);
-    }
-
     #[inline(always)]
-    fn open_group_of(&mut self, leaf: usize) -> &mut [u64; GROUP] {
-        let group = leaf / GROUP;
-        if group != self.open {
-            self.replay(group);
-            self.least_in_open = least(&self.groups[group]);
+    fn clear(&mut self) {
+        (self.least_in_open, self.first_tick, self.arrivals) = (VACANT, u64::MAX, 0);
+        if self.groups.len() > 1 {
+            self.groups.clear();
+            self.indices.clear();
+            self.nodes.clear();
+            (self.free, self.open, self.least_elsewhere) = (NO_LEAF, 0, VACANT);
         }
-        &mut self.groups[group]
     }
 
     /// Brings the nodes above the open group up to date, and opens `group` in its place.
@@ -244,6 +248,9 @@ impl Tournament {
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
+        if self.len == 0 {
+            *self = Tournament::new(self.base);
+        }
         self.groups.shrink_to_fit();
         self.indices.shrink_to_fit();
         self.nodes.shrink_to_fit();

@@ -1,5 +1,6 @@
 //! Our wheel and its peers behind one trait, each used as its own docs advise.
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 /// A timer's value: its number, padded to the size under test.
@@ -21,7 +22,7 @@ impl<const WORDS: usize> Value for [u64; WORDS] {
 pub trait Contender: Sized {
     const NAME: &'static str;
     type Value: Value;
-    type Handle;
+    type Handle: 'static;
 
     fn new(capacity: usize, now: u64) -> Self;
     fn insert(&mut self, deadline: u64, value: Self::Value) -> Self::Handle;
@@ -39,6 +40,11 @@ pub trait Contender: Sized {
         self.insert(deadline, value)
     }
 
+    /// Brings live timers into cache. A contender that has no way to read one gets at least its handles read.
+    fn read_ahead<'a>(&self, handles: impl Iterator<Item = &'a Self::Handle>) {
+        black_box(handles.count());
+    }
+
     /// Gives up the handle of a timer that has fired.
     fn release(&mut self, _handle: Self::Handle) {}
 }
@@ -49,9 +55,14 @@ impl<V: Value> Contender for tickwheel::Wheel<V> {
     type Handle = tickwheel::Key;
 
     fn new(capacity: usize, now: u64) -> Self {
-        let mut wheel = Self::with_capacity(capacity);
-        assert!(wheel.pop_expired(now).is_none());
+        let mut wheel = Self::starting_at(now);
+        wheel.reserve(capacity);
         wheel
+    }
+
+    #[inline(always)]
+    fn read_ahead<'a>(&self, keys: impl Iterator<Item = &'a Self::Handle>) {
+        self.prefetch(keys);
     }
 
     #[inline(always)]
@@ -90,6 +101,11 @@ impl<V: Value> Contender for timer_queue::TimerQueue<V> {
         let mut queue = Self::with_capacity(capacity);
         assert!(queue.poll(now).is_none());
         queue
+    }
+
+    #[inline(always)]
+    fn read_ahead<'a>(&self, timers: impl Iterator<Item = &'a Self::Handle>) {
+        black_box(timers.map(|&timer| self.get(timer).id()).sum::<usize>());
     }
 
     #[inline(always)]
@@ -210,6 +226,11 @@ impl<V: Value> Contender for SlabWheel<V> {
         let mut wheel = Self::with(slab_wheel::TimingWheel::starting_at);
         wheel.inner.advance_to(wheel.instant(now));
         wheel
+    }
+
+    #[inline(always)]
+    fn read_ahead<'a>(&self, keys: impl Iterator<Item = &'a Self::Handle>) {
+        black_box(keys.filter(|&&key| self.inner.contains(key)).count());
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hint::black_box;
 
 use slab::Slab;
 
@@ -21,6 +22,11 @@ impl<V: Value> Contender for FlagHeap<V> {
 
     fn new(capacity: usize, _now: u64) -> Self {
         FlagHeap { heap: BinaryHeap::with_capacity(capacity), values: Slab::with_capacity(capacity) }
+    }
+
+    #[inline(always)]
+    fn read_ahead<'a>(&self, keys: impl Iterator<Item = &'a Self::Handle>) {
+        black_box(keys.filter(|&&key| self.values[key].is_some()).count());
     }
 
     #[inline(always)]
@@ -86,6 +92,11 @@ impl<V: Value> Contender for IndexedHeap<V> {
 
     fn new(capacity: usize, _now: u64) -> Self {
         IndexedHeap { heap: Vec::with_capacity(capacity), timers: Slab::with_capacity(capacity) }
+    }
+
+    #[inline(always)]
+    fn read_ahead<'a>(&self, keys: impl Iterator<Item = &'a Self::Handle>) {
+        black_box(keys.fold(0, |sum, &key| sum ^ self.heap[self.timers[key].0].0));
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
-//! `Wheel` against the binary heaps and the peer wheels.
+//! `Wheel` against the binary heaps and the peer wheels, and `ExpiringMap` against its peer.
 
 mod contenders;
 mod heaps;
+mod map;
 mod rig;
 mod workloads;
 
@@ -44,6 +45,9 @@ pub fn cases() -> Vec<Case> {
         cases!("hour spread", hour_spread, 1, SOME, false),
         cases!("reset anywhere", reset_anywhere, 1, SOME, false),
         cases!("churn 256 B", churn, 32, SOME, false),
+        cases!("churn, read ahead", churn_in_batches, 1, [1_000_000], false),
+        cases!("postpone, read ahead", postpone_in_batches, 1, [1_000_000], false),
+        map::cases(),
     ];
     cases.into_iter().flatten().collect()
 }

@@ -47,6 +47,12 @@ impl<C: Contender> Rig<C> {
         self.handles[id] = Some(self.timers.reset(handle, self.now + delay));
     }
 
+    /// Lets the contender read the timers that are about to be used, which are live.
+    #[inline(always)]
+    pub fn read_ahead(&self, ids: &[u32]) {
+        self.timers.read_ahead(ids.iter().flat_map(|&id| &self.handles[id as usize]));
+    }
+
     /// Moves time, and adds what fires to `fired`.
     #[inline(always)]
     pub fn advance(&mut self, now: u64) {

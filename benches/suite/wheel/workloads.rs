@@ -91,33 +91,56 @@ fn steady<C: Contender>(n: usize, seed: u64) -> Rig<C> {
     rig
 }
 
-/// Keeps `n` timers live for at least three timeouts, and in each calls `op` on `n` random ones. Those that fire are set
-/// again.
 fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
+    in_turns(n, seed, n.div_ceil(span(n) as usize), |rig, ids, timeout| {
+        ids.iter().for_each(|&id| op(rig, id as usize, timeout));
+    })
+}
+
+/// As an event loop that is given 32 events at a time, and has its timers read before it handles them.
+fn in_batches<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
+    in_turns(n, seed, 32, |rig, ids, timeout| {
+        rig.read_ahead(ids);
+        ids.iter().for_each(|&id| op(rig, id as usize, timeout));
+    })
+}
+
+/// Keeps `n` timers live for at least three timeouts, and in each gives `turn` about `n` random ones, `per_turn` at a
+/// time. Those that fire are set again.
+fn in_turns<C: Contender>(n: usize, seed: u64, per_turn: usize, turn: impl Fn(&mut Rig<C>, &[u32], u64)) -> f64 {
     let (mut rig, timeout) = (steady::<C>(n, seed), span(n));
-    let per_tick = n.div_ceil(timeout as usize);
-    let ticks = (MIN_OPS / per_tick).max(3 * timeout as usize);
-    let chosen: Vec<_> = (0..ticks * per_tick).map(|_| rig.random.u32(..n as u32)).collect();
+    let ticks_per_turn = per_turn.div_ceil(n.div_ceil(timeout as usize));
+    let turns = (MIN_OPS / per_turn).max(3 * timeout as usize / ticks_per_turn);
+    let chosen: Vec<_> = (0..turns * per_turn).map(|_| rig.random.u32(..n as u32)).collect();
     let start = Instant::now();
-    for ids in chosen.chunks(per_tick) {
-        ids.iter().for_each(|&id| op(&mut rig, id as usize, timeout));
-        rig.advance(rig.now + 1);
+    for ids in chosen.chunks(per_turn) {
+        turn(&mut rig, ids, timeout);
+        rig.advance(rig.now + ticks_per_turn as u64);
         rig.rearm_fired(|_| timeout);
     }
-    per_op(start.elapsed(), ticks * per_tick)
+    per_op(start.elapsed(), chosen.len())
+}
+
+#[inline(always)]
+fn replace<C: Contender>(rig: &mut Rig<C>, id: usize, timeout: u64) {
+    rig.cancel(id);
+    rig.arm(id, timeout);
 }
 
 pub fn churn<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, id, timeout| {
-        rig.cancel(id);
-        rig.arm(id, timeout);
-    })
+    while_time_moves::<C>(n, seed, replace)
+}
+
+pub fn churn_in_batches<C: Contender>(n: usize, seed: u64) -> f64 {
+    in_batches::<C>(n, seed, replace)
 }
 
 pub fn postpone<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, id, timeout| {
-        rig.reset(id, timeout);
-    })
+    while_time_moves::<C>(n, seed, Rig::reset)
+}
+
+pub fn postpone_in_batches<C: Contender>(n: usize, seed: u64) -> f64 {
+    in_batches::<C>(n, seed, Rig::reset)
 }
 
 /// Resets to any time within the timeout, so that most are to an earlier one.

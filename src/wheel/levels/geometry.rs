@@ -11,12 +11,13 @@
 //! | 3 | 2^24 ticks | 4.7 h | 50 days |
 //! | 4 | 2^32 ticks | 50 days | 70 years |
 //!
-//! One slot divides into 256 of the level below, but each level is a ring of 512. The spare half is room for the
+//! One slot divides into 256 of the level below, but each level has 512, used in a circle. The spare half is room for the
 //! *next* parent slot, so that a crowded one can be moved down a little at a time before it is due.
 
 pub(in crate::wheel) const NEVER: u64 = u64::MAX;
 pub(super) const LEVELS: usize = 5;
-pub(super) const RING: usize = 512;
+/// The slots of one level.
+pub(super) const SLOTS: usize = 512;
 const LEVEL_BITS: usize = 8;
 const TOP: usize = LEVELS - 1;
 
@@ -35,20 +36,31 @@ pub(super) fn slot_start(level: usize, tick: u64) -> u64 {
 /// The slot of `level` that holds `tick`, numbered across all levels.
 #[inline]
 pub(super) fn slot(level: usize, tick: u64) -> usize {
-    level * RING + (tick >> (level * LEVEL_BITS)) as usize % RING
+    swap_lowest(level) * SLOTS + (tick >> (level * LEVEL_BITS)) as usize % SLOTS
+}
+
+#[inline]
+pub(super) fn level_of(slot: usize) -> usize {
+    swap_lowest(slot / SLOTS)
+}
+
+/// Slots are allocated in order of number, as far as the highest used. Level 1 is numbered before level 0 because most
+/// small wheels need no other.
+#[inline]
+fn swap_lowest(level: usize) -> usize {
+    level ^ usize::from(level < 2)
 }
 
 /// The slot for a `deadline` that is not before `cursor`: it is on the lowest level where they share a parent slot.
 /// That may be above the top level.
 #[inline]
 pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
-    let shift = ((cursor ^ deadline) | 1).ilog2() as usize & !(LEVEL_BITS - 1);
-    shift * (RING / LEVEL_BITS) + (deadline >> shift) as usize % RING
+    slot(((cursor ^ deadline) | 1).ilog2() as usize / LEVEL_BITS, deadline)
 }
 
 /// The slot for a `deadline` whose natural one is above the top level, or `None` if it is beyond the span.
 #[cold]
 pub(super) fn top_slot(cursor: u64, deadline: u64) -> Option<usize> {
-    // The top level has no parent, so it takes whatever fits its ring.
-    (deadline - slot_start(TOP, cursor) < RING as u64 * width(TOP)).then(|| slot(TOP, deadline))
+    // The top level has no parent, so it takes whatever fits its slots.
+    (deadline - slot_start(TOP, cursor) < SLOTS as u64 * width(TOP)).then(|| slot(TOP, deadline))
 }

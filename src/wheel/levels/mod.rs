@@ -7,13 +7,17 @@ mod geometry;
 mod pacing;
 mod slots;
 
+use core::hint::black_box;
+
 pub(super) use geometry::NEVER;
-use geometry::{LEVELS, RING};
+use geometry::{LEVELS, SLOTS};
 use pacing::{Pacing, STEP};
 use slots::{CHUNK, Cells, Slots};
 
 use super::entry::{Entries, Location};
 
+/// With more timers than this, entries are likely to be out of cache.
+const FITS_IN_CACHE: usize = 1 << 15;
 /// The most timers that one call of [`Levels::cascade`] moves.
 #[cfg(test)]
 pub(super) const LONGEST_CASCADE: usize = (LEVELS - 1) * pacing::AT_ONCE as usize * CHUNK;
@@ -78,7 +82,7 @@ impl Levels {
     #[inline(always)]
     pub(super) fn insert(&mut self, tick: u64, index: u32) -> Option<u32> {
         let mut slot = self.slot_for(tick);
-        if slot >= LEVELS * RING {
+        if slot >= LEVELS * SLOTS {
             slot = geometry::top_slot(self.cursor, tick)?;
         }
         Some(self.push(slot, tick, index))
@@ -95,7 +99,7 @@ impl Levels {
 
     #[inline(always)]
     fn note_new_chunk(&mut self, slot: usize, tick: u64) {
-        let level = slot / RING;
+        let level = geometry::level_of(slot);
         let begins = pacing::begins(level, geometry::slot_start(level, tick), self.slots.chunks(slot));
         self.pacing.bring_forward(level, begins.max(self.cursor));
     }
@@ -137,9 +141,9 @@ impl Levels {
         moved && self.pacing.next_cascade() == tick
     }
 
-    /// The cell and the entry of the oldest timer on the cursor's tick.
+    /// The entry of the oldest timer on the cursor's tick, which is also removed if `TAKE` is set.
     #[inline(always)]
-    pub(super) fn first_due(&mut self) -> Option<(u32, u32)> {
+    pub(super) fn first_due<const TAKE: bool>(&mut self) -> Option<u32> {
         if self.pacing.due(0) > self.cursor {
             return None;
         }
@@ -148,13 +152,10 @@ impl Levels {
             self.finish_tick();
             return None;
         };
-        Some((cell, self.slots.index(cell)))
-    }
-
-    /// Removes the timer that [`first_due`](Self::first_due) has just named.
-    #[inline(always)]
-    pub(super) fn remove_first_due(&mut self, cell: u32) {
-        self.slots.remove(cell);
+        if TAKE {
+            self.slots.remove(cell);
+        }
+        Some(self.slots.index(cell))
     }
 
     /// Frees the chunk that the cursor's tick may still have, though it has no timer.
@@ -185,11 +186,15 @@ impl Levels {
             // First, so that `relink` sees when the next event is apart from this one.
             let next = self.occupied_slots(level).nth(1).map_or(NEVER, |start| self.begins(level, start));
             self.pacing.put_off(level, next);
-            while let Some(Survey { within, postponed, .. }) = self.survey(level, self.cursor, entries) {
-                for cells in [within, postponed] {
+            while let Some(survey) = self.survey(level, self.cursor, entries) {
+                moved += survey.within.count() + survey.postponed.count();
+                // From higher up, the slot one level down might be the one that the cursor is in.
+                if level == 1 && self.move_whole_chunk(level, slot, &survey) {
+                    continue;
+                }
+                for cells in [survey.within, survey.postponed] {
                     for cell in cells {
                         relink(self, entries, self.slots.index(cell));
-                        moved += 1;
                     }
                 }
                 self.slots.release_first(slot);
@@ -219,14 +224,10 @@ impl Levels {
         let share_is_done = self.pacing.count_step(level, self.slots.chunks(slot), start - self.cursor);
         for _ in 0..STEP {
             let survey = self.survey(level, start, entries).expect("a crowded slot has more chunks than a step moves");
-            // They go down one level only, since skipping one could overtake an older timer that waits there.
-            if survey.postponed.is_empty() && survey.in_all ^ survey.in_any < geometry::width(level - 1) {
-                // All go to one slot, as is usual when timeouts are equal, so the chunk moves as it is.
-                let below = geometry::slot(level - 1, survey.in_all);
-                self.slots.move_first(slot, below);
-                self.note_new_chunk(below, survey.in_all);
+            if self.move_whole_chunk(level, slot, &survey) {
                 continue;
             }
+            // They go down one level only, since skipping one could overtake an older timer that waits there.
             for cell in survey.within {
                 let index = self.slots.index(cell);
                 let entry = entries.linked_mut(index);
@@ -244,17 +245,39 @@ impl Levels {
         STEP as usize * CHUNK
     }
 
-    /// Reads the deadlines in the first chunk of the slot at `start`. The loop has no branch that depends on them, so
-    /// all of its cache misses are in flight at once.
+    /// Moves the first chunk of `slot` down a level as it is, if it is well filled and all its timers go to one slot.
+    /// That is usual when many timeouts are equal.
+    #[inline(always)]
+    fn move_whole_chunk(&mut self, level: usize, slot: usize, survey: &Survey) -> bool {
+        let moves = survey.in_all ^ survey.in_any < geometry::width(level - 1) && survey.within.count() >= CHUNK / 4;
+        if moves {
+            let below = geometry::slot(level - 1, survey.in_all);
+            self.slots.move_first(slot, below);
+            self.note_new_chunk(below, survey.in_all);
+        }
+        moves
+    }
+
+    /// Reads the deadlines in the first chunk of the slot at `start`.
     #[inline(always)]
     fn survey(&self, level: usize, start: u64, entries: &impl Entries) -> Option<Survey> {
+        let cells = self.slots.first(geometry::slot(level, start))?;
+        if entries.len() > FITS_IN_CACHE {
+            self.prefetch(cells, entries);
+        }
         let (mut in_all, mut in_any) = (u64::MAX, 0);
-        let (within, postponed) = self.slots.first(geometry::slot(level, start))?.split(|cell| {
+        let (within, postponed) = cells.split(|cell| {
             let deadline = entries.linked(self.slots.index(cell)).deadline;
             (in_all, in_any) = (in_all & deadline, in_any | deadline);
             deadline - start < geometry::width(level)
         });
         Some(Survey { within, postponed, in_all, in_any })
+    }
+
+    /// Brings a chunk's entries into cache. A loop with nothing else to do has all the misses in flight at once.
+    #[inline(never)]
+    fn prefetch(&self, cells: Cells, entries: &impl Entries) {
+        black_box(self.slots.indices(cells).fold(0, |sum, index| sum ^ entries.linked(index).deadline));
     }
 
     #[inline]
@@ -267,7 +290,7 @@ impl Levels {
         pacing::begins(level, start, self.slots.chunks(geometry::slot(level, start))).max(self.cursor)
     }
 
-    /// The start of the first occupied slot of `level`, going round the ring from the one that holds `tick`.
+    /// The start of the first occupied slot of `level`, going round from the one that holds `tick`.
     #[inline]
     fn next_occupied(&self, level: usize, tick: u64) -> Option<u64> {
         let distance = self.slots.distance_to_occupied(geometry::slot(level, tick))?;
@@ -282,7 +305,7 @@ impl Levels {
             let start = self.next_occupied(level, from?)?;
             let distance = start.wrapping_sub(geometry::slot_start(level, self.cursor)) / geometry::width(level);
             // Otherwise the search has come round to a slot that it has already found.
-            let is_new = start >= geometry::slot_start(level, from?) && distance < RING as u64;
+            let is_new = start >= geometry::slot_start(level, from?) && distance < SLOTS as u64;
             from = start.checked_add(geometry::width(level));
             is_new.then_some(start)
         })
@@ -307,7 +330,7 @@ impl Levels {
     /// The last tick of the slot that `tick` naturally belongs in.
     #[cfg(feature = "std")]
     pub(super) fn end_of_slot(&self, tick: u64) -> u64 {
-        tick | (geometry::width(geometry::natural_slot(self.cursor, tick) / RING) - 1)
+        tick | (geometry::width(geometry::level_of(geometry::natural_slot(self.cursor, tick))) - 1)
     }
 
     /// The entries of every slot that starts by `last`.
@@ -323,7 +346,7 @@ impl Levels {
     pub(super) fn reserve(&mut self, additional: usize) {
         self.slots.add_levels(geometry::slot(1, 0));
         // Each occupied slot has a chunk that is partly filled.
-        self.slots.reserve_chunks(additional / CHUNK + (additional / 64).min(RING));
+        self.slots.reserve_chunks(additional / CHUNK + (additional / 128).min(SLOTS));
     }
 
     #[cfg(feature = "std")]
@@ -346,8 +369,8 @@ impl Levels {
         let mut timers = 0;
         assert_eq!(Some(self.pacing.next()), (0..LEVELS).map(|level| self.pacing.due(level)).min());
         assert_eq!(Some(self.pacing.next_cascade()), (1..LEVELS).map(|level| self.pacing.due(level)).min());
-        for (level, distance) in (0..LEVELS).flat_map(|level| (0..RING).map(move |distance| (level, distance))) {
-            let slot = level * RING + (geometry::slot(level, self.cursor) + distance) % RING;
+        for (level, distance) in (0..LEVELS).flat_map(|level| (0..SLOTS).map(move |distance| (level, distance))) {
+            let slot = geometry::slot(level, 0) + (geometry::slot(level, self.cursor) + distance) % SLOTS;
             let chunks = self.slots.chunks(slot);
             assert_eq!(self.slots.distance_to_occupied(slot) == Some(0), chunks > 0);
             if chunks == 0 {

@@ -3,7 +3,7 @@
 //! A slot cascades, which moves its timers down, when its time starts. One too crowded for a single step starts early,
 //! as late as a steady pace allows: until then its timers may yet be cancelled, and afterwards they are still in cache.
 
-use super::geometry::{self, LEVELS, NEVER, RING};
+use super::geometry::{self, LEVELS, NEVER, SLOTS};
 
 /// The most chunks that one step cascades early: 256 timers.
 pub(super) const STEP: u64 = 8;
@@ -19,7 +19,7 @@ pub(super) struct Pacing {
     /// The least of `due`, over all levels and from level 1 up.
     next: u64,
     next_cascade: u64,
-    /// Level 1 may take any deadline before this: it fits the ring, and overtakes no older timer further up.
+    /// Level 1 may take any deadline before this: it fits its slots, and overtakes no older timer further up.
     level_one_end: u64,
     /// For each level, the chunks still to cascade early on this tick.
     quota: [u64; LEVELS],
@@ -92,8 +92,8 @@ impl Pacing {
     /// Lets level 1 reach as far as it now may. Until this is called, later deadlines go by way of level 2.
     #[inline]
     pub(super) fn extend_level_one(&mut self, cursor: u64) {
-        let ring_end = geometry::slot_start(1, cursor).saturating_add(RING as u64 * geometry::width(1));
-        self.level_one_end = ring_end.min(self.above_level_one());
+        let last_slot_ends = geometry::slot_start(1, cursor).saturating_add(SLOTS as u64 * geometry::width(1));
+        self.level_one_end = last_slot_ends.min(self.above_level_one());
     }
 
     #[inline(always)]

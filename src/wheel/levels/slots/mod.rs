@@ -8,7 +8,7 @@ mod pool;
 
 use alloc::vec::Vec;
 
-use super::geometry::RING;
+use super::geometry::SLOTS;
 use occupancy::Occupancy;
 
 pub(super) const CHUNK: usize = u32::BITS as usize;
@@ -77,6 +77,11 @@ impl Iterator for Cells {
         self.live &= self.live - 1;
         Some(cell)
     }
+
+    #[inline]
+    fn count(self) -> usize {
+        self.live.count_ones() as usize
+    }
 }
 
 impl Cells {
@@ -115,9 +120,7 @@ impl Slots {
     /// Appends `index` to `slot` in a new chunk, and returns its cell.
     #[inline(always)]
     pub(super) fn push_in_new_chunk(&mut self, slot: usize, index: u32) -> u32 {
-        if slot >= self.lists.len() {
-            self.add_levels(slot);
-        }
+        self.add_levels(slot);
         let chunk = self.take_from_pool();
         self.append(slot, chunk, u32::MAX, first_cell(chunk));
         self.cells[first_cell(chunk) as usize] = index;
@@ -144,6 +147,7 @@ impl Slots {
     /// Moves the first chunk of slot `from` to the end of `to`, on a lower level. Its timers keep their cells.
     #[inline]
     pub(super) fn move_first(&mut self, from: usize, to: usize) {
+        self.add_levels(to);
         // The chunk that was last takes no more timers, so its unwritten cells must not count as in use.
         if let Some(last) = self.cells_of(chunk_of(self.lists[to].last_cell)) {
             self.headers[last.chunk as usize].kept = last.live;
@@ -156,9 +160,15 @@ impl Slots {
         self.append(to, chunk, live, first_cell(chunk) + (CHUNK as u32 - 1));
     }
 
-    #[cold]
+    #[inline(always)]
     pub(super) fn add_levels(&mut self, up_to_slot: usize) {
-        let slots = (up_to_slot + 1).next_multiple_of(RING).max(self.lists.len());
+        if up_to_slot >= self.lists.len() {
+            self.grow_lists((up_to_slot + 1).next_multiple_of(SLOTS));
+        }
+    }
+
+    #[cold]
+    fn grow_lists(&mut self, slots: usize) {
         self.lists.reserve_exact(slots - self.lists.len());
         self.lists.resize(slots, EMPTY);
     }
@@ -276,11 +286,18 @@ impl Slots {
         self.cells[cell as usize]
     }
 
+    /// The entries in `cells`.
+    #[inline(always)]
+    pub(super) fn indices(&self, cells: Cells) -> impl Iterator<Item = u32> {
+        let chunk = &self.cells.as_chunks::<CHUNK>().0[cells.chunk as usize];
+        cells.map(|cell| chunk[cell as usize % CHUNK])
+    }
+
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
         self.cells[cell as usize] = index;
     }
 
-    /// How many slots round its level's ring the first occupied one is from `slot`, which itself counts as 0.
+    /// How many slots round its level the first occupied one is from `slot`, which itself counts as 0.
     #[inline]
     pub(super) fn distance_to_occupied(&self, slot: usize) -> Option<u64> {
         self.occupancy.distance_from(slot)

@@ -1,8 +1,8 @@
 //! One bit a slot, to find the next that holds anything without visiting the empty ones.
 
-use crate::wheel::levels::geometry::{LEVELS, RING};
+use crate::wheel::levels::geometry::{LEVELS, SLOTS};
 
-const WORDS: usize = RING / 64;
+const WORDS: usize = SLOTS / 64;
 
 #[derive(Default)]
 pub(super) struct Occupancy {
@@ -14,22 +14,22 @@ pub(super) struct Occupancy {
 impl Occupancy {
     #[inline]
     pub(super) fn set(&mut self, slot: usize) {
-        let (level, word) = (slot / RING, slot % RING / 64);
+        let (level, word) = (slot / SLOTS, slot % SLOTS / 64);
         self.words[level][word] |= 1 << (slot % 64);
         self.summaries[level] |= 1 << word;
     }
 
     #[inline]
     pub(super) fn unset(&mut self, slot: usize) {
-        let (level, word) = (slot / RING, slot % RING / 64);
+        let (level, word) = (slot / SLOTS, slot % SLOTS / 64);
         self.words[level][word] &= !(1 << (slot % 64));
         self.summaries[level] &= !(u8::from(self.words[level][word] == 0) << word);
     }
 
-    /// How many slots round its level's ring the first occupied one is from `slot`, which itself counts as 0.
+    /// How many slots round its level the first occupied one is from `slot`, which itself counts as 0.
     #[inline]
     pub(super) fn distance_from(&self, slot: usize) -> Option<u64> {
-        let (level, word) = (slot / RING, slot % RING / 64);
+        let (level, word) = (slot / SLOTS, slot % SLOTS / 64);
         let ahead = self.words[level][word] >> (slot % 64);
         if ahead != 0 {
             return Some(ahead.trailing_zeros().into());
@@ -40,6 +40,6 @@ impl Occupancy {
         }
         let word = (word + 1 + later_words.trailing_zeros() as usize) % WORDS;
         let found = word * 64 + self.words[level][word].trailing_zeros() as usize;
-        Some((found.wrapping_sub(slot) % RING) as u64)
+        Some((found.wrapping_sub(slot) % SLOTS) as u64)
     }
 }
