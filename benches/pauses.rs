@@ -57,7 +57,7 @@ fn main() {
     }
     report("schedule, growing to 10M", &mut samples);
 
-    // The slot moves down within the last 512 ticks.
+    // The slot moves down to level 0 within the last 512 ticks, which this covers even if they are 1 ms long.
     thread::sleep((due - 520 * MS).checked_duration_since(Instant::now()).expect("the filling ended in time"));
     LATENESS.lock().unwrap().clear();
     probe(&timer, &mut samples, || Instant::now() > due - 5 * MS);

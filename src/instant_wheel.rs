@@ -212,7 +212,7 @@ impl<T> InstantWheel<T> {
     ///
     /// # Panics
     ///
-    /// If that would make more than 2^30.
+    /// If that would make 2^30 or more.
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
         self.wheel.reserve(additional);

@@ -179,3 +179,9 @@ fn prefetching_any_keys_changes_nothing() {
     wheel.prefetch(keys);
     assert_eq!(fired(&mut wheel, 1), ["live"]);
 }
+
+#[test]
+#[should_panic(expected = "cannot reserve room for 2^30 timers")]
+fn room_for_too_many_timers_is_refused_before_it_is_allocated() {
+    Wheel::<u64>::with_capacity(1 << 30);
+}

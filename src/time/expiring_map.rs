@@ -193,7 +193,7 @@ impl<K, V, S> ExpiringMap<K, V, S> {
     ///
     /// # Panics
     ///
-    /// If that would make more than 2^30.
+    /// If that would make 2^30 or more.
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
         self.queue.reserve(additional);

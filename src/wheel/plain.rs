@@ -6,7 +6,7 @@ use core::{fmt, iter};
 
 use slab::Slab;
 
-use super::entry::{Entries, Entry, FULL, MAX_TIMERS};
+use super::entry::{Entries, Entry, MAX_TIMERS};
 use super::forwarding::Forwarding;
 use super::key::Key;
 use super::queue::{Expired, Queue, spend};
@@ -233,10 +233,10 @@ impl<T> Wheel<T> {
     ///
     /// # Panics
     ///
-    /// If that would make more than 2^30.
+    /// If that would make 2^30 or more.
     #[track_caller]
     pub fn reserve(&mut self, additional: usize) {
-        assert!(self.len().saturating_add(additional) <= MAX_TIMERS, "{FULL}");
+        assert!(self.len().saturating_add(additional) < MAX_TIMERS, "cannot reserve room for 2^30 timers or more");
         self.queue.entries.reserve(additional);
         self.queue.reserve(additional);
     }
