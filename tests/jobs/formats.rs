@@ -1,4 +1,4 @@
-//! Tables that were written in each version of the stored format. Those of version 1 come from commit c199d39.
+//! Tables that were written in each version of the stored format. They are never written again.
 
 use std::{fs, thread};
 
@@ -36,6 +36,17 @@ fn busy_jobs() -> Vec<Job> {
     ]
 }
 
+/// Those that only the tables of version 2 have. The first two are the group "new", and the last a pending command.
+fn newer_jobs() -> [Job; 3] {
+    let weekdays = Schedule::Cron(Cron::spring("0 0 9 * * 1-5").unwrap(), TimeZone::UTC);
+    let holiday = tickwheel::jiff::civil::date(2030, 1, 1);
+    [
+        Job::new("new calendar", "new", weekdays).except([holiday]).spread(secs(60)).end_at(at(30.0 * DAY)),
+        once("new shards", "new", 4).shards(2).then("manual"),
+        once("new, by command", "new", 4),
+    ]
+}
+
 fn busy_jobs_carry_on(world: &World) -> Node {
     let client = world.client();
     let stored = client.jobs().unwrap().into_iter().map(|status| status.job);
@@ -65,6 +76,15 @@ on_both_stores! {
     fn version_1_opens_whole(world: &World) {
         load(world, 1);
         busy_jobs_carry_on(world);
+    }
+
+    fn version_2_opens_whole(world: &World) {
+        load(world, 2);
+        let node = busy_jobs_carry_on(world);
+        let stored = newer_jobs().map(|job| node.status(job.id()));
+        assert_eq!(stored.each_ref().map(|status| status.group.as_deref()), [Some("new"), Some("new"), None]);
+        assert_eq!(stored.map(|status| status.job), newer_jobs());
+        assert_eq!(node.history("done").unwrap()[0].node.as_deref(), Some("node 0"));
     }
 
     fn version_1_is_left_alone_while_one_of_its_nodes_has_a_lease(world: &World) {

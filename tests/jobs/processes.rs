@@ -165,7 +165,9 @@ mod on_postgres {
             for record in history.iter().filter(|record| record.outcome == Outcome::Succeeded) {
                 assert!(ends.iter().any(|end| end.scheduled == record.scheduled_at), "{id} never ran {record:?}");
             }
-            interruptions += history.iter().filter(|record| record.outcome == Outcome::Interrupted).count();
+            // The shutdown interrupts later ones that were claimed but not yet called.
+            let under_load = history.iter().filter(|record| record.scheduled_at <= last);
+            interruptions += under_load.filter(|record| record.outcome == Outcome::Interrupted).count();
         }
         assert!(processes.len() > 1, "one node did everything");
         (cluster, interruptions)
