@@ -136,7 +136,7 @@ impl SchedulerBuilder {
     /// from 1 to 1,000,000. It is stored, and holds for every node until one sets another. At first it is 7 days and
     /// 1,000.
     pub fn keep_history(mut self, age: Duration, per_job: usize) -> Self {
-        self.settings.retention = Some(Retention { age, per_job });
+        self.settings.retention = Some(Retention { age, per_job, pruned_before: None });
         self
     }
 

@@ -1,7 +1,6 @@
 //! What one job's edits do to its rows, one for each shard. It has no clock or database.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -11,8 +10,9 @@ use super::error::Error;
 use super::job::Job;
 use super::record::Outcome;
 use super::report::Report;
+use super::retention::Retention;
 use super::rules::{CLOCK_JITTER, Change};
-use super::schedule::{Schedule, earlier, later};
+use super::schedule::{Schedule, later};
 use super::state::State;
 use super::store::{Key, Row, Write};
 
@@ -44,7 +44,7 @@ struct Draft<'a> {
 pub(super) struct Planner<'g> {
     /// The group that the jobs that are put join.
     pub group: Option<&'g str>,
-    pub retention: Duration,
+    pub retention: Retention,
     pub now: Timestamp,
 }
 
@@ -93,7 +93,7 @@ impl Planner<'_> {
 
     fn put<'a>(self, shards: &mut [(u16, Draft<'a>)], job: &'a Job, group: Option<&'a str>, reports: &mut Vec<Report>) {
         let [(_, first), rest @ ..] = shards else { return };
-        let forgotten_before = earlier(self.now, self.retention);
+        let forgotten_before = self.retention.forgotten_before(self.now);
         let put = |draft: &mut Draft<'a>, group| {
             draft.change.put(job, forgotten_before);
             (draft.group, draft.unreadable) = (group, None);

@@ -5,7 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::schedule::later;
+use super::error::Error;
+use super::format::decode;
+use super::schedule::{earlier, later};
+use super::store::Connection;
+
+/// The name under which the [`PruneClock`] is stored.
+pub(super) const PRUNE_CLOCK: &str = "prune_clock";
 
 /// How far the clock may run ahead of the time that has passed without being doubted.
 const DRIFT: Duration = Duration::from_secs(60);
@@ -18,11 +24,33 @@ pub(super) struct Retention {
     #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
     pub(super) age: Duration,
     pub(super) per_job: usize,
+    /// How far a shorter retention may have pruned before this one was set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pruned_before: Option<Timestamp>,
+}
+
+impl Retention {
+    /// A job that finished before this may have been pruned by `now`.
+    pub(super) fn forgotten_before(self, now: Timestamp) -> Timestamp {
+        earlier(now, self.age).max(self.pruned_before.unwrap_or(Timestamp::MIN))
+    }
+
+    /// This retention in the place of `old`, by which records were pruned until a time, if they ever were.
+    pub(super) fn replacing(self, old: Retention, pruned_at: Option<Timestamp>) -> Retention {
+        let pruned_before = pruned_at.filter(|_| self.age > old.age).map(|at| old.forgotten_before(at));
+        Retention { pruned_before: pruned_before.or(old.pruned_before), ..self }
+    }
+}
+
+/// The time by which records were last aged, if they ever were.
+pub(super) fn pruned_at(store: &mut dyn Connection) -> Result<Option<Timestamp>, Error> {
+    let json = store.values(&[PRUNE_CLOCK])?.pop().flatten();
+    Ok(json.and_then(|json| decode::<PruneClock>(&json).ok()).map(|clock| clock.trusted))
 }
 
 impl Default for Retention {
     fn default() -> Retention {
-        Retention { age: Duration::from_secs(7 * 24 * 3600), per_job: 1000 }
+        Retention { age: Duration::from_secs(7 * 24 * 3600), per_job: 1000, pruned_before: None }
     }
 }
 

@@ -1,13 +1,15 @@
 //! Applying edits, from calls and commands, to the rows. Any number of them share one transaction.
 
+use jiff::Timestamp;
+
 use super::clock::Clock;
 use super::command::{self, Edit};
 use super::error::{Cause, Error, Retry};
 use super::plan::{Edits, JobEdit, Plan, Planner, id_of};
 use super::report::Report;
-use super::retention::Retention;
+use super::retention::{Retention, pruned_at};
 use super::rules::CLOCK_JITTER;
-use super::schedule::later;
+use super::schedule::{Schedule, later};
 use super::store::{Connection, Row};
 
 /// The most commands in one transaction.
@@ -90,7 +92,7 @@ impl Editor<'_> {
                 }
             }
             let edits: Vec<_> = parsed.iter().map(|(id, edit)| (id.as_str(), edit)).collect();
-            let (answers, mut effects) = self.apply(store, &edits, None)?;
+            let (answers, mut effects) = self.allowing_for_wait(store, &edits)?.apply(store, &edits, None)?;
             store.close_commands(&applied, &refused)?;
             // Their jobs could not be claimed meanwhile.
             effects.wakes |= !commands.is_empty();
@@ -104,6 +106,19 @@ impl Editor<'_> {
                 .extend(refused.into_iter().map(|(number, reason)| Report::RefusedCommand { number, reason }));
             Ok((commands.get(COMMANDS - 1).map(|(number, _)| *number), effects))
         })
+    }
+
+    /// A command may have waited for a node for longer than the retention. Nothing was pruned meanwhile, so that time
+    /// does not make its `Once` too old.
+    fn allowing_for_wait(mut self, store: &mut dyn Connection, edits: &[JobEdit]) -> Result<Self, Error> {
+        let now = self.clock.wall();
+        let is_old =
+            |schedule: &Schedule| matches!(*schedule, Schedule::Once(at) if at < self.retention.forgotten_before(now));
+        if edits.iter().any(|(_, edit)| matches!(edit, Edit::Put(job) if is_old(job.schedule()))) {
+            let unpruned = now.duration_since(pruned_at(store)?.unwrap_or(Timestamp::MIN).min(now));
+            self.retention.age = self.retention.age.saturating_add(unpruned.unsigned_abs());
+        }
+        Ok(self)
     }
 
     /// Applies the commands that have been committed, so that what the caller does next comes after them.
@@ -130,7 +145,7 @@ impl Editor<'_> {
             sorted.chunk_by(|(_, a), (_, b)| a.0 == b.0).partition(|edits| edits.iter().any(is_put));
 
         // Most jobs that are put are new, and need no more than this. Shard 0 stands for the whole job.
-        let planner = Planner { group, retention: self.retention.age, now: self.clock.wall() };
+        let planner = Planner { group, retention: self.retention, now: self.clock.wall() };
         let (first_shards, plans): (Vec<_>, Vec<_>) = puts.iter().map(|edits| planner.plan_as_new(edits)).unzip();
         let inserted = if puts.is_empty() { Vec::new() } else { store.insert(&first_shards)? };
         let mut all = Plan::default();
@@ -150,7 +165,7 @@ impl Editor<'_> {
 
         to_lock.sort_by_key(|edits| id_of(edits));
         let locked = fetch(&to_lock, |ids| store.lock(ids))?;
-        let planner = Planner { group, retention: self.retention.age, now: self.clock.wall() };
+        let planner = Planner { group, retention: self.retention, now: self.clock.wall() };
         to_lock.iter().zip(locked).for_each(|(edits, rows)| all.add(planner.plan(edits, rows)));
         all.inserts.sort_by(|a, b| a.key.cmp(&b.key));
         all.writes.sort_by(|a, b| a.key.cmp(&b.key));

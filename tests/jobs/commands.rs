@@ -87,6 +87,17 @@ on_both_stores!(
         assert_eq!(world.runs("job"), [1.0]);
     }
 
+    fn a_once_that_a_command_put_runs_however_long_the_nodes_were_away(world: &World) {
+        let node = world.node();
+        world.run_to(11);
+        drop(node);
+        commit(world, &[put(once("job", "quick", 60)), put(once("old", "quick", -8.0 * DAY))]);
+        world.jump_to(8.0 * DAY);
+        let _node = world.node();
+        world.settle();
+        assert_eq!((world.runs("job"), world.runs("old")), (vec![60.0], vec![]));
+    }
+
     fn a_command_that_cannot_be_read_is_set_aside_and_holds_up_no_other(world: &World) {
         let node = world.node();
         node.put(once("job", "quick", 1)).unwrap();

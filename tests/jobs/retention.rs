@@ -39,6 +39,18 @@ on_both_stores!(
         assert_eq!((client.story("once"), client.ids()), (vec![], vec![]));
     }
 
+    fn a_once_that_has_aged_out_does_not_run_again_when_the_retention_is_raised(world: &World) {
+        let node = world.node();
+        node.put(once("job", "quick", 0)).unwrap();
+        world.settle();
+        prune_at(world, 20.0 * DAY);
+        drop(node);
+        let node = world.node_with(&["quick"], |builder| builder.keep_history(secs(90.0 * DAY), 1000));
+        node.put(once("job", "quick", 0)).unwrap();
+        world.settle();
+        assert_eq!(world.runs("job"), [0.0]);
+    }
+
     fn by_default_a_week_is_kept(world: &World) {
         let node = world.node();
         node.put(once("job", "quick", 0)).unwrap();

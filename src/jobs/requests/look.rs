@@ -9,7 +9,7 @@ use crate::jobs::attendance::{Attendance, SILENCE};
 use crate::jobs::clock::Clock;
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::format::{decode, encode};
-use crate::jobs::retention::Retention;
+use crate::jobs::retention::{Retention, pruned_at};
 use crate::jobs::status::{About, live_nodes};
 use crate::jobs::store::{Connection, Head, Key, NodeId, Swap};
 
@@ -122,9 +122,10 @@ impl Heartbeat {
 }
 
 pub(in crate::jobs) fn store_retention(store: &mut dyn Connection, retention: Retention) -> Result<(), Error> {
-    let new = encode(&retention);
     for _ in 0..100 {
         let old = store.values(&[RETENTION])?.pop().flatten();
+        let replaced = old.as_deref().and_then(|json| decode(json).ok()).unwrap_or_default();
+        let new = encode(&retention.replacing(replaced, pruned_at(store)?));
         if old.as_ref() == Some(&new) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use crate::jobs::entry::Entry;
 use crate::jobs::error::Error;
 use crate::jobs::format::{decode, encode};
 use crate::jobs::report::Report;
-use crate::jobs::retention::{PruneClock, Retention};
+use crate::jobs::retention::{PRUNE_CLOCK, PruneClock, Retention};
 use crate::jobs::rules::{CLOCK_JITTER, Change};
 use crate::jobs::schedule::{earlier, later};
 use crate::jobs::status;
@@ -16,7 +16,6 @@ use crate::jobs::transaction::{Editor, Effects};
 
 /// The most rows that one commit repairs or prunes.
 const ROWS: usize = 1000;
-const PRUNE_CLOCK: &str = "prune_clock";
 
 #[derive(Debug)]
 pub(in crate::jobs) enum Upkeep {
