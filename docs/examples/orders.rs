@@ -136,6 +136,9 @@ async fn main() -> Result {
     }
     shop.pay(1).await?;
     println!("Order 1 is paid.");
+    for status in scheduler.jobs().await? {
+        println!("  The job {} is {:?}.", status.job.id(), status.state);
+    }
 
     println!("Stopping until the time to pay has passed.");
     scheduler.shutdown_within(GRACE).await?;

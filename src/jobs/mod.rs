@@ -62,3 +62,7 @@ pub use scheduler::Scheduler;
 pub use status::{Health, JobState, JobStatus, NodeStatus};
 pub use store::Store;
 pub use trigger::Trigger;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/jobs-operating.md")]
+struct Operating;

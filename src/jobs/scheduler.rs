@@ -173,7 +173,7 @@ impl Scheduler {
     /// A page of the records of all jobs, the latest to end first.
     ///
     /// ```
-    /// # use tickwheel::{jiff::*, jobs::*};
+    /// # use tickwheel::{jiff::{SignedDuration, Timestamp}, jobs::*};
     /// # let scheduler = Scheduler::builder(Store::memory()).start()?;
     /// let last_night = RecordQuery::new().since(Timestamp::now() - SignedDuration::from_hours(12));
     /// let mut query = Some(last_night.outcomes([OutcomeKind::Failed, OutcomeKind::TimedOut]));

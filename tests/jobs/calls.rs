@@ -233,6 +233,23 @@ on_both_stores!(
         assert_eq!(world.database.count("tickwheel_jobs"), 1200);
     }
 
+    fn calls_made_at_the_same_time_each_get_their_own_answer(world: &World) {
+        let client = world.client();
+        std::thread::scope(|scope| {
+            for thread in 0..16 {
+                let client = &client;
+                scope.spawn(move || {
+                    for id in (0..20).map(|n| format!("{thread} {n}")) {
+                        assert!(matches!(client.pause(&id), Err(Error::NotFound(missing)) if missing == id));
+                        client.put(manual(&id, "quick")).unwrap();
+                        assert_invalid(client.rerun(&id, at(DAY)), &id);
+                        assert_eq!([(); 2].map(|()| client.remove(&id).unwrap()), [true, false]);
+                    }
+                });
+            }
+        });
+    }
+
     fn every_call_works_inside_a_tokio_task(world: &World) {
         let address = world.database.address.clone();
         let task = async move {

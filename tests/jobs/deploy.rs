@@ -55,11 +55,11 @@ impl Service<'_> {
         Service { address: &world.database.address, folder, client }
     }
 
-    /// `limits` is shell code that runs first.
-    fn start(&self, name: &str, grace: f64, limits: &str) -> Process {
+    /// `launcher` is the shell code that comes before the name of the program.
+    fn start(&self, name: &str, grace: f64, launcher: &str) -> Process {
         let test = "deploy::an_idle_process_does_not_wait_out_its_grace";
         let mut command = process::Command::new("sh");
-        command.args(["-c", &format!("ulimit -c 0; {limits} exec \"$0\" --exact {test}")]);
+        command.args(["-c", &format!("ulimit -c 0; {launcher} \"$0\" --exact {test}")]);
         command.arg(env::current_exe().unwrap()).stdin(Stdio::piped()).stdout(Stdio::null());
         command.env("SERVICE", format!("{}\n{}\n{name}\n{grace}", self.address, self.path().display()));
         Process(command.spawn().unwrap())
@@ -119,7 +119,7 @@ fn an_idle_process_does_not_wait_out_its_grace() {
     be_a_node_if_asked();
     let world = World::new(database::Database::sqlite());
     let service = Service::new(&world);
-    let mut process = service.start("idle", DAY, "");
+    let mut process = service.start("idle", DAY, "exec");
     process.ask_to_stop();
     process.wait_for_clean_exit();
 }
@@ -127,14 +127,14 @@ fn an_idle_process_does_not_wait_out_its_grace() {
 on_both_stores!(
     fn through_a_rolling_deploy_a_long_run_finishes_once(world: &World) {
         let service = Service::new(world);
-        let mut old = service.start("old", 60.0, "");
+        let mut old = service.start("old", 60.0, "exec");
         let (first, period) = (Timestamp::now(), secs(0.1));
         let tick = Job::new("tick", "work", Schedule::Every(FixedRate(period))).start_at(first);
         let long = Job::new("long", "work", Schedule::Once(first)).payload("waits").then("child");
         service.client.sync("app", [tick, long, manual("child", "work")]).unwrap();
         wait_until(|| !service.said("long starts").is_empty());
 
-        let mut new = service.start("new", 60.0, "");
+        let mut new = service.start("new", 60.0, "exec");
         wait_until(|| service.client.nodes().unwrap().iter().any(|node| node.name == "new"));
         old.ask_to_stop();
         wait_until(|| service.client.nodes().unwrap().iter().any(|node| node.stopping));
@@ -160,11 +160,11 @@ on_both_stores!(
 
     fn runs_that_outlast_the_grace_finish_once_on_the_new_node(world: &World) {
         let service = Service::new(world);
-        let mut old = service.start("old", 0.1, "");
+        let mut old = service.start("old", 0.1, "exec");
         service.put(["heeds"], "waits");
         service.put(["ignores"], "deaf");
         wait_until(|| service.said("starts").len() == 2);
-        let _new = service.start("new", 0.0, "");
+        let _new = service.start("new", 0.0, "exec");
         old.ask_to_stop();
         old.wait_for_clean_exit();
         service.let_runs_finish();
@@ -180,10 +180,10 @@ on_both_stores!(
         service.put(0..10, "slow");
         service.put(["poison"], "aborts");
         service.put(10..20, "slow");
-        let (mut process, mut deaths) = (service.start("mortal", 0.0, ""), 0);
+        let (mut process, mut deaths) = (service.start("mortal", 0.0, "exec"), 0);
         wait_until(|| {
             if process.has_ended() {
-                (process, deaths) = (service.start("mortal", 0.0, ""), deaths + 1);
+                (process, deaths) = (service.start("mortal", 0.0, "exec"), deaths + 1);
             }
             service.count(OutcomeKind::Succeeded) + service.count(OutcomeKind::Failed) == 21
         });
@@ -196,7 +196,7 @@ on_both_stores!(
     #[cfg(target_os = "linux")]
     fn with_forty_threads_a_hundred_long_jobs_each_start_once(world: &World) {
         let service = Service::new(world);
-        let limits = "ulimit -v 44040192; export RUST_MIN_STACK=1073741824 MALLOC_ARENA_MAX=1;";
+        let limits = "ulimit -v 44040192; export RUST_MIN_STACK=1073741824 MALLOC_ARENA_MAX=1; exec";
         let _process = service.start("mortal", 0.0, limits);
         service.put(0..100, "waits");
         wait_until(|| service.said("starts").len() >= 10);
@@ -208,3 +208,23 @@ on_both_stores!(
         assert_eq!([service.said("starts").len(), service.said("finishes").len()], [100; 2]);
     }
 );
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres_the_clock_of_the_database_says_what_is_due() {
+    for error in ["+1d", "-1d"] {
+        let world = World::new(database::Database::postgres());
+        let service = Service::new(&world);
+        let mut process = service.start("askew", 0.0, &format!("exec faketime --exclude-monotonic -f {error}"));
+        let due = Timestamp::now() + secs(0.5);
+        let job = |id, time| Job::new(id, "work", Schedule::Once(time));
+        service.client.put_all([job("due", due), job("later", due + secs(HOUR))]).unwrap();
+        wait_until(|| !service.outcomes("due").is_empty());
+        process.ask_to_stop();
+        process.wait_for_clean_exit();
+        let started = service.client.history("due").unwrap()[0].started_at.unwrap();
+        assert!((due..due + PATIENCE).contains(&started), "{started} is not just after {due}");
+        assert_eq!(service.said("starts"), ["due starts on askew"]);
+    }
+}
