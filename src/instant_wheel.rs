@@ -37,7 +37,8 @@ pub struct InstantWheel<T> {
 }
 
 impl<T> InstantWheel<T> {
-    /// An empty wheel with a tick of 1 ms, which is as fine as `epoll` waits. It allocates nothing until the first insert.
+    /// An empty wheel with a tick of 1 ms, which is as fine as `epoll` waits. It allocates nothing until the first
+    /// insert.
     pub fn new() -> Self {
         InstantWheel::with_tick(Duration::from_millis(1))
     }

@@ -22,7 +22,8 @@ const TURN: u32 = 128;
 
 /// Items that come out as their deadlines pass, with the methods of tokio-util's `DelayQueue`.
 ///
-/// It owns an [`InstantWheel`], so inserting, removing and resetting take no lock. With the `stream` feature it is a `Stream`.
+/// It owns an [`InstantWheel`], so inserting, removing and resetting take no lock. With the `stream` feature it is a
+/// `Stream`.
 ///
 /// ```
 /// # use std::{future::poll_fn, time::Duration};
@@ -241,8 +242,9 @@ impl<T> DelayQueue<T> {
 
     /// Polls for the next item whose deadline has passed. Gives `None` while the queue is empty; it can be used again.
     ///
-    /// The latest waker is woken when an item is due, and when the queue becomes empty. A loop that keeps inserting items
-    /// that are due has to yield now and then, so that other tasks run. Items that were there beforehand never do that.
+    /// The latest waker is woken when an item is due, and when the queue becomes empty. A loop that keeps inserting
+    /// items that are due has to yield now and then, so that other tasks run. Items that were there beforehand never do
+    /// that.
     #[inline]
     pub fn poll_expired(&mut self, context: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
         if self.turn.take_if(|turn| turn.new_taken == TURN).is_some() {

@@ -295,7 +295,8 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
         Some(self.queue.deadline(&self.find_live(key)?))
     }
 
-    /// Takes the entry for `key` out, and returns its value: even one that had expired, since that will not now come out.
+    /// Takes the entry for `key` out, and returns its value: even one that had expired, since that will not now come
+    /// out.
     #[inline]
     pub fn remove<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<V>
     where

@@ -10,8 +10,8 @@
 //! A small wheel can do with the first two. A larger one uses the levels, and a slot that comes up is emptied into the
 //! first two by the same rules.
 //!
-//! So timers with one tick are in order of age if they are taken from the tree, the ring, the heap's far-off ones, level
-//! 0 and the heap's overdue ones, in that order.
+//! So timers with one tick are in order of age if they are taken from the tree, the ring, the heap's far-off ones,
+//! level 0 and the heap's overdue ones, in that order.
 
 use super::entry::{Entries, Location};
 use super::levels::{Levels, NEVER};

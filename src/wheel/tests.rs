@@ -299,7 +299,8 @@ fn op() -> impl Strategy<Value = Op> {
     ]
 }
 
-/// Aims at the timers that the wheel has, so that equal deadlines meet across the levels, the ring, the tree and the heap.
+/// Aims at the timers that the wheel has, so that equal deadlines meet across the levels, the ring, the tree and the
+/// heap.
 fn aimed_op() -> impl Strategy<Value = Op> {
     let few = || prop_oneof![4 => 1..4_usize, 2 => 1..70_usize, 1 => 1..1300_usize];
     let rank = || prop_oneof![0..3_usize, any::<usize>()];

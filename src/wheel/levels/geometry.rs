@@ -11,8 +11,8 @@
 //! | 3 | 2^24 ticks | 4.7 h | 50 days |
 //! | 4 | 2^32 ticks | 50 days | 70 years |
 //!
-//! One slot divides into 256 of the level below, but each level has 512, used in a circle. The spare half is room for the
-//! *next* parent slot, so that a crowded one can be moved down a little at a time before it is due.
+//! One slot divides into 256 of the level below, but each level has 512, used in a circle. The spare half is room for
+//! the *next* parent slot, so that a crowded one can be moved down a little at a time before it is due.
 
 pub(in crate::wheel) const NEVER: u64 = u64::MAX;
 pub(super) const LEVELS: usize = 5;
