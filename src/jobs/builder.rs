@@ -164,13 +164,13 @@ impl SchedulerBuilder {
         let SchedulerBuilder { store, mut handlers, on_record, timer, settings } = self;
         handlers.sort_by(|(a, _), (b, _)| a.cmp(b));
         let (names, handlers): (Vec<_>, _) = handlers.into_iter().unzip();
-        let config = settings.config(&names)?;
+        let config = settings.config(&names, on_record.is_some())?;
         Shell::start(Parts { store, config, handlers, timer, retention: settings.retention, on_record })
     }
 }
 
 impl Settings {
-    fn config(&self, handlers: &[String]) -> Result<Config, Error> {
+    fn config(&self, handlers: &[String], reports_all: bool) -> Result<Config, Error> {
         let Settings { read_ahead, batch, lease, threads, .. } = *self;
         Error::check("read_ahead", read_ahead, Duration::from_millis(20)..=Duration::from_secs(3600))?;
         Error::check("batch", batch, 1..=10_000)?;
@@ -201,6 +201,7 @@ impl Settings {
             lease,
             poll: Duration::from_millis(250).min(read_ahead / 4).min(lease / 10),
             linger: Duration::from_millis(2),
+            reports_all,
             first_id,
         })
     }

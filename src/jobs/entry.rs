@@ -1,5 +1,6 @@
 //! Between a row and the rules: reading one, and turning a change into a write.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,9 @@ use jiff::Timestamp;
 
 use super::format::{StoredSpec, decode, encode};
 use super::job::Job;
+use super::record::Outcome;
 use super::report::Report;
-use super::rules::{Change, Recorded, SUSPECT_AFTER, started_by_claim};
+use super::rules::{Change, SUSPECT_AFTER, started_by_claim};
 use super::schedule::{Schedule, later};
 use super::state::{Pace, State};
 use super::store::{Definition, Key, Lane, NodeId, Progress, Row, Write};
@@ -63,15 +65,20 @@ impl Entry {
         Err(Box::new(Unreadable { cause, entry, state: progress.state }))
     }
 
-    /// The write of a change, after which the row has this `owner`. The change's records get their shard.
-    pub(super) fn write(&self, change: &mut Change, owner: Option<NodeId>) -> Write {
-        let first = change.state.records.wrapping_sub(change.records.len() as i64);
-        let numbered = (1..).zip(&mut change.records).map(|(place, Recorded { record, .. })| {
-            record.shard = self.key.shard;
-            (first.wrapping_add(place), record.clone())
+    /// The write of a change, after which the row has this `owner`, and what to report once it is made. It takes the
+    /// change's records. Successes are left out of the reports unless it `reports_all`.
+    pub(super) fn write(&self, change: &mut Change, owner: Option<NodeId>, reports_all: bool) -> (Write, Vec<Report>) {
+        let mut number = change.state.records.wrapping_sub(change.records.len() as i64);
+        let mut reports = Vec::new();
+        let numbered = mem::take(&mut change.records).into_iter().map(|mut new| {
+            (new.record.shard, number) = (self.key.shard, number.wrapping_add(1));
+            if reports_all || new.record.outcome != Outcome::Succeeded {
+                reports.push(Report::Recorded(Box::new(new.clone())));
+            }
+            (number, new.record)
         });
         let records = numbered.collect();
-        Write { records, ..self.write_of(progress(change, owner, self.group.is_some())) }
+        (Write { records, ..self.write_of(progress(change, owner, self.group.is_some())) }, reports)
     }
 
     fn write_of(&self, progress: Progress) -> Write {

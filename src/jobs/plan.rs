@@ -55,6 +55,7 @@ impl Planner<'_> {
         let mut plan = self.plan(edits, Vec::new());
         let mut row = plan.inserts.remove(0);
         if plan.inserts.is_empty() {
+            plan.inserts = Vec::new();
             return (row, Some(plan));
         }
         let nothing = Job::new("", "", Schedule::Manual);
@@ -69,7 +70,10 @@ impl Planner<'_> {
         let stored: Vec<_> = rows.into_iter().map(read).collect();
         let nothing = Job::new("", "", Schedule::Manual);
         let mut shards: Vec<(u16, Draft)> = stored.iter().map(|row| (row.0.key.shard, Draft::of(row, now))).collect();
-        let mut plan = Plan::default();
+        // Most jobs have one row and one edit, and a batch may have 50,000 of them.
+        let mut plan =
+            Plan { inserts: Vec::with_capacity(1), answers: Vec::with_capacity(edits.len()), ..Plan::default() };
+        shards.reserve_exact(1);
 
         for &(place, (_, edit)) in edits {
             let answer = if let Edit::Put(job) = edit {
@@ -180,14 +184,15 @@ impl<'a> Draft<'a> {
         let Draft { stored, mut change, group, unreadable, commands } = self;
         let (job, group) = (change.job, group.map(str::to_owned));
         let is_eventful = !change.records.is_empty() || !commands.is_empty();
-        let write = match stored {
+        let (write, reports) = match stored {
             Some((old, was_unreadable)) => {
                 let is_redefined = (job, &group) != (&*old.job, &old.group) || was_unreadable.as_deref() != unreadable;
                 if !is_redefined && !is_eventful && change.state == old.state {
                     return;
                 }
-                let write = Entry { group: group.clone(), ..old.clone() }.write(&mut change, old.owner);
-                Write { definition: is_redefined.then(|| entry::definition(job, group)), ..write }
+                let (write, reports) =
+                    Entry { group: group.clone(), ..old.clone() }.write(&mut change, old.owner, true);
+                (Write { definition: is_redefined.then(|| entry::definition(job, group)), ..write }, reports)
             }
             None => {
                 let progress = entry::progress(&change, None, group.is_some());
@@ -197,12 +202,15 @@ impl<'a> Draft<'a> {
                     return;
                 }
                 let (job, state) = (Arc::new(job.clone()), State::default());
-                Entry { key, revision: 0, owner: None, group, job, state, started_by_claim: false }
-                    .write(&mut change, None)
+                Entry { key, revision: 0, owner: None, group, job, state, started_by_claim: false }.write(
+                    &mut change,
+                    None,
+                    true,
+                )
             }
         };
         plan.writes.push(Write { commands, ..write });
-        plan.reports.extend(change.records.into_iter().map(Report::Recorded));
+        plan.reports.extend(reports);
     }
 }
 

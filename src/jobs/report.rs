@@ -9,7 +9,7 @@ use super::rules::Recorded;
 #[derive(Debug)]
 pub(super) enum Report {
     /// It has been committed.
-    Recorded(Recorded),
+    Recorded(Box<Recorded>),
     /// A `Once` was put for a time further back than the retention.
     TooOld {
         id: String,
@@ -42,15 +42,11 @@ pub(super) enum Report {
 }
 
 impl Report {
-    /// Whether only an `on_record` callback could want it.
-    pub(super) fn is_routine(&self) -> bool {
-        matches!(self, Report::Recorded(Recorded { record: Record { outcome: Outcome::Succeeded, .. }, .. }))
-    }
-
     pub(super) fn log(&self) {
         use tracing::{debug, error, info, warn};
         match self {
-            Report::Recorded(Recorded { record, retries }) => {
+            Report::Recorded(new) => {
+                let Recorded { record, retries } = &**new;
                 let Record { job_id: job, shard, scheduled_at, outcome, attempt, .. } = record;
                 match outcome {
                     Outcome::Succeeded => {}

@@ -51,7 +51,7 @@ pub(super) struct State {
     pub(super) pace: Pace,
     /// What the latest record says.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) result: Option<Verdict>,
+    pub(super) result: Option<StoredOutcome>,
     /// On shard 0 of a job that others follow: the shards that have succeeded, for occurrences where some have not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) succeeded: Vec<(Timestamp, Vec<u16>)>,
@@ -72,7 +72,7 @@ pub(super) enum Pace {
 
 /// The stored form of an `OutcomeKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Verdict {
+pub(super) enum StoredOutcome {
     Ok,
     Failed,
     TimedOut,

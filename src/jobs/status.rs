@@ -11,7 +11,7 @@ use super::error::Error;
 use super::format::decode;
 use super::job::Job;
 use super::record::OutcomeKind;
-use super::state::Verdict;
+use super::state::StoredOutcome;
 use super::store::{Connection, Head, NodeId, Row};
 
 /// A stored job, and where it stands.
@@ -192,14 +192,14 @@ impl JobStatus {
     }
 }
 
-fn kind(verdict: Verdict) -> OutcomeKind {
-    match verdict {
-        Verdict::Ok => OutcomeKind::Succeeded,
-        Verdict::Failed => OutcomeKind::Failed,
-        Verdict::TimedOut => OutcomeKind::TimedOut,
-        Verdict::Cancelled => OutcomeKind::Cancelled,
-        Verdict::Interrupted => OutcomeKind::Interrupted,
-        Verdict::Missed => OutcomeKind::Missed,
-        Verdict::Skipped => OutcomeKind::Skipped,
+fn kind(stored: StoredOutcome) -> OutcomeKind {
+    match stored {
+        StoredOutcome::Ok => OutcomeKind::Succeeded,
+        StoredOutcome::Failed => OutcomeKind::Failed,
+        StoredOutcome::TimedOut => OutcomeKind::TimedOut,
+        StoredOutcome::Cancelled => OutcomeKind::Cancelled,
+        StoredOutcome::Interrupted => OutcomeKind::Interrupted,
+        StoredOutcome::Missed => OutcomeKind::Missed,
+        StoredOutcome::Skipped => OutcomeKind::Skipped,
     }
 }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::lease::Lease;
+use super::maintenance::{Kind, MaintenanceQueue};
 use super::messages::{Action, Config, Event, Now};
 use super::queues::{Queues, Slot, Want, earliest};
 use super::runs::{Context, Runs};
-use super::upkeep::{Agenda, Kind};
 use crate::jobs::attendance::Attendance;
 use crate::jobs::entry;
 use crate::jobs::error::Error;
@@ -36,19 +36,19 @@ pub(in crate::jobs) struct Node {
     queues: Queues,
     runs: Runs,
     strays: Vec<Stray>,
-    agenda: Agenda,
+    maintenance: MaintenanceQueue,
     /// Of each handler, as of the last heartbeat.
     attendance: Arc<Vec<Attendance>>,
     retention: Option<Retention>,
-    searches: Line,
-    commits: Line,
+    searches: ConnectionState,
+    commits: ConnectionState,
     looks: Looks,
     /// Claims take nothing although jobs are due, because those are locked or have commands. So the next waits until
     /// then, and the one after it for twice this.
     backoff: Option<(Instant, Duration)>,
     /// How many runs of a large claim have yet to end, and until when requests wait for them.
     lingering: Option<(usize, Instant)>,
-    /// Whether the last commit was of updates, so that upkeep has the next turn.
+    /// Whether the last commit was of updates, so that maintenance has the next turn.
     has_updated: bool,
     actions: Vec<Action>,
 }
@@ -66,7 +66,7 @@ enum Phase {
 
 /// One of the two connections.
 #[derive(Default)]
-struct Line {
+struct ConnectionState {
     is_busy: bool,
     /// Why its last request failed, and when to try again.
     failure: Option<(Error, Instant)>,
@@ -85,7 +85,7 @@ struct Looks {
     says_stopping: bool,
 }
 
-impl Line {
+impl ConnectionState {
     fn is_ready(&self, now: Now) -> bool {
         !self.is_busy && self.retry_at().is_none_or(|at| at <= now.steady)
     }
@@ -105,11 +105,11 @@ impl Node {
             queues: Queues::new(&config),
             runs: Runs::default(),
             strays: Vec::new(),
-            agenda: Agenda::default(),
+            maintenance: MaintenanceQueue::default(),
             attendance: Arc::new(vec![Attendance::default(); config.handlers.len()]),
             retention: None,
-            searches: Line::default(),
-            commits: Line::default(),
+            searches: ConnectionState::default(),
+            commits: ConnectionState::default(),
             looks: Looks {
                 poll_at: now.steady,
                 is_wanted: false,
@@ -165,7 +165,7 @@ impl Node {
 
     /// Whether it is stopping, and has written all that it can until another handler returns.
     pub(in crate::jobs) fn has_handed_back(&self) -> bool {
-        let is_idle = |line: &Line| !line.is_busy && line.failure.is_none();
+        let is_idle = |connection: &ConnectionState| !connection.is_busy && connection.failure.is_none();
         matches!(self.phase, Phase::Stopping { is_known: true, .. })
             && is_idle(&self.searches)
             && is_idle(&self.commits)
@@ -224,7 +224,7 @@ impl Node {
         self.looks.audits |= effects.changes_held;
         self.backoff = self.backoff.filter(|_| !effects.wakes);
         if effects.adds_commands {
-            self.agenda.add(Kind::Commands);
+            self.maintenance.add(Kind::Commands);
         }
         self.actions.extend(effects.reports.into_iter().map(Action::Report));
     }
@@ -240,11 +240,11 @@ impl Node {
         (&mut self.runs, Context { queues: &mut self.queues, actions: &mut self.actions, now, lease })
     }
 
-    fn answered(&mut self, line: fn(&mut Node) -> &mut Line, result: Result<(), Error>, now: Now) {
+    fn answered(&mut self, connection: fn(&mut Node) -> &mut ConnectionState, result: Result<(), Error>, now: Now) {
         let is_failing = |node: &Node| node.searches.failure.is_some() || node.commits.failure.is_some();
         let was_failing = is_failing(self);
         let failure = result.clone().err().map(|error| (error, now.steady + self.config.poll));
-        *line(self) = Line { is_busy: false, failure };
+        *connection(self) = ConnectionState { is_busy: false, failure };
         match result {
             Ok(()) if was_failing && !is_failing(self) => self.report(Report::DatabaseBack),
             Ok(()) => {}
@@ -292,10 +292,10 @@ impl Node {
             }
             // A tool that only manages jobs has no say in how long they are kept.
             let prunes = self.retention.is_some() || !self.config.handlers.is_empty();
-            self.agenda.after_heartbeat(looked.nodes.as_deref().unwrap_or_default(), prunes, now.steady);
+            self.maintenance.after_heartbeat(looked.nodes.as_deref().unwrap_or_default(), prunes, now.steady);
         }
         if looked.has_commands {
-            self.agenda.add(Kind::Commands);
+            self.maintenance.add(Kind::Commands);
         }
         self.queues.looked(&looked, self.looks.count_to, now);
     }
@@ -307,7 +307,7 @@ impl Node {
             // The first time, another node was most likely quicker.
             None => (now.steady, Duration::from_millis(1)),
             Some((_, wait)) => {
-                self.agenda.add(Kind::Commands);
+                self.maintenance.add(Kind::Commands);
                 (now.steady + wait, (2 * wait).min(self.config.poll))
             }
         });
@@ -330,10 +330,10 @@ impl Node {
                 made.into_iter().for_each(|updated| self.updated(updated, now));
                 result
             }
-            Committed::Upkeep(done) => {
-                self.agenda.done(done.more);
+            Committed::Maintenance(done) => {
+                self.maintenance.done(done.more);
                 self.affected(done.effects);
-                let reports = done.unserved.map(|unserved| self.agenda.newly_unserved(unserved));
+                let reports = done.unserved.map(|unserved| self.maintenance.newly_unserved(unserved));
                 self.actions.extend(reports.into_iter().flatten().map(Action::Report));
                 Ok(())
             }
@@ -345,7 +345,7 @@ impl Node {
 
     fn updated(&mut self, Updated { run, held, queued, adds_commands, reports }: Updated, now: Now) {
         let (runs, mut context) = self.runs(now);
-        let handler = run.and_then(|run| runs.written(run, held.map(|held| *held), &mut context));
+        let handler = run.and_then(|run| runs.written(run, held, &mut context));
         if let (Some(handler), Some((lane, at))) = (handler, queued) {
             self.queues.handed_back(Slot { handler, lane }, at);
         }
@@ -393,16 +393,16 @@ impl Node {
 
     fn next_commit(&mut self, now: Now) -> Option<Commit> {
         let retention = self.retention.unwrap_or_default();
-        let has_upkeep = self.is_running() && !self.agenda.is_empty();
+        let has_maintenance = self.is_running() && !self.maintenance.is_empty();
         let has_updates = self.runs.has_unwritten() || !self.strays.is_empty();
-        self.has_updated = has_updates && !(has_upkeep && self.has_updated);
+        self.has_updated = has_updates && !(has_maintenance && self.has_updated);
         if !self.has_updated {
-            if !has_upkeep {
+            if !has_maintenance {
                 // What failed has since been dropped, so nothing will show that it now works.
                 self.commits.failure.take_if(|_| self.phase != Phase::Running);
                 return None;
             }
-            return self.agenda.next(retention, now.steady).map(Commit::Upkeep);
+            return self.maintenance.next(retention, now.steady).map(Commit::Maintenance);
         }
         Some(Commit::Updates(Updates {
             updates: self.runs.take_unwritten(MOST_UNWRITTEN, self.is_running()),
@@ -411,6 +411,7 @@ impl Node {
             name: Arc::clone(&self.config.name),
             attendance: Arc::clone(&self.attendance),
             kept: retention.per_job,
+            reports_all: self.config.reports_all,
             announces: !self.is_running(),
         }))
     }

@@ -24,6 +24,8 @@ pub(in crate::jobs) struct Config {
     pub poll: Duration,
     /// How long to wait for the rest of a large claim's runs to end, so that their slots are refilled together.
     pub linger: Duration,
+    /// Whether to report successes too.
+    pub reports_all: bool,
     /// The id of its first lease. Later ones count up from it.
     pub first_id: NodeId,
 }

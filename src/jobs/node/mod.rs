@@ -7,10 +7,10 @@
 
 mod lease;
 mod machine;
+mod maintenance;
 mod messages;
 mod queues;
 mod runs;
-mod upkeep;
 
 pub(super) use machine::Node;
 pub(super) use messages::{Action, Cancel, Config, Event, Launch, Now};

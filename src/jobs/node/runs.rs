@@ -36,7 +36,7 @@ pub(super) struct Runs {
 
 struct Run {
     /// The row as it was last committed.
-    entry: Entry,
+    entry: Arc<Entry>,
     slot: Slot,
     status: Status,
     writing: Writing,
@@ -88,7 +88,7 @@ impl Runs {
         !self.unwritten.is_empty()
     }
 
-    pub(super) fn add(&mut self, entry: Entry, slot: Slot, context: &mut Context) {
+    pub(super) fn add(&mut self, entry: Arc<Entry>, slot: Slot, context: &mut Context) {
         self.last_id += 1;
         self.payload_bytes += entry.job.payload.len();
         context.queues.take(slot, context.now);
@@ -248,14 +248,14 @@ impl Runs {
             };
             run.writing = Writing::UnderWay(false);
             self.in_commit.push(id);
-            let (entry, is_stale) = (run.entry.clone(), mem::take(&mut run.is_stale));
+            let (entry, is_stale) = (Arc::clone(&run.entry), mem::take(&mut run.is_stale));
             updates.push(Update { run: id, handler: run.slot.handler, entry, intent, is_stale });
         }
         updates
     }
 
     /// Takes the answer to an update: the row, if the run still holds it. Returns its handler.
-    pub(super) fn written(&mut self, id: RunId, held: Option<Entry>, context: &mut Context) -> Option<usize> {
+    pub(super) fn written(&mut self, id: RunId, held: Option<Arc<Entry>>, context: &mut Context) -> Option<usize> {
         let run = self.runs.get_mut(&id)?;
         let (handler, has_more) =
             (run.slot.handler, mem::replace(&mut run.writing, Writing::No) == Writing::UnderWay(true));

@@ -4,13 +4,15 @@
 //! row's lock, so the lease is renewed whatever the calls are doing.
 
 mod look;
+mod maintenance;
 mod update;
-mod upkeep;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 pub(super) use look::{Heartbeat, Look, Looked, store_retention};
+pub(super) use maintenance::{Maintained, Maintenance};
 pub(super) use update::{Intent, RunId, Stray, Update, Updated, Updates};
-pub(super) use upkeep::{Upkeep, UpkeepDone};
 
 use super::clock::Clock;
 use super::entry::Entry;
@@ -33,7 +35,7 @@ pub(super) enum Found {
 
 #[derive(Debug)]
 pub(super) struct Claimed {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Arc<Entry>>,
     pub unreadable: Vec<Stray>,
     /// The queues that gave fewer than they were asked for.
     pub emptied: Vec<Queue>,
@@ -42,14 +44,14 @@ pub(super) struct Claimed {
 #[derive(Debug)]
 pub(super) enum Commit {
     Updates(Updates),
-    Upkeep(Upkeep),
+    Maintenance(Maintenance),
 }
 
 #[derive(Debug)]
 pub(super) enum Committed {
     /// Those that are known to have been made, and the error that stopped the rest.
     Updates(Vec<Updated>, Result<(), Error>),
-    Upkeep(UpkeepDone),
+    Maintenance(Maintained),
     Failed(Error),
 }
 
@@ -71,7 +73,9 @@ impl Commit {
                 let result = updates.perform(store, clock, &mut made);
                 Committed::Updates(made, result)
             }
-            Commit::Upkeep(upkeep) => upkeep.perform(store, clock).map_or_else(Committed::Failed, Committed::Upkeep),
+            Commit::Maintenance(maintenance) => {
+                maintenance.perform(store, clock).map_or_else(Committed::Failed, Committed::Maintenance)
+            }
         }
     }
 }
@@ -90,7 +94,7 @@ fn claim(
     let mut claimed = Claimed { entries: Vec::with_capacity(rows.len()), unreadable: Vec::new(), emptied };
     for row in rows {
         match Entry::read(row) {
-            Ok(entry) => claimed.entries.push(entry),
+            Ok(entry) => claimed.entries.push(Arc::new(entry)),
             Err(bad) => claimed.unreadable.push(Stray { key: bad.entry.key, revision: bad.entry.revision }),
         }
     }

@@ -32,6 +32,8 @@ pub(in crate::jobs) struct Updates {
     /// Of each handler.
     pub attendance: Arc<Vec<Attendance>>,
     pub kept: usize,
+    /// Whether anyone wants to hear of successes.
+    pub reports_all: bool,
     /// Whether to tell the other nodes, who are to take the jobs.
     pub announces: bool,
 }
@@ -40,7 +42,7 @@ pub(in crate::jobs) struct Updates {
 pub(in crate::jobs) struct Update {
     pub run: RunId,
     pub handler: usize,
-    pub entry: Entry,
+    pub entry: Arc<Entry>,
     pub intent: Intent,
     /// The row may differ from `entry`.
     pub is_stale: bool,
@@ -72,7 +74,7 @@ pub(in crate::jobs) struct Updated {
     /// None for a stray.
     pub run: Option<RunId>,
     /// The row as it now is, if the run still holds it.
-    pub held: Option<Box<Entry>>,
+    pub held: Option<Arc<Entry>>,
     /// Where it now waits, if it was handed back.
     pub queued: Option<(Lane, Timestamp)>,
     pub adds_commands: bool,
@@ -94,6 +96,7 @@ impl Updates {
         let (mut stale, fresh): (Vec<_>, Vec<_>) = self.updates.iter().partition(|update| update.is_stale);
         if !fresh.is_empty() {
             let now = clock.wall();
+            made.reserve(fresh.len());
             let (writes, results): (Vec<_>, Vec<_>) =
                 fresh.iter().map(|update| self.plan(update, &update.entry, now)).unzip();
             for ((update, result), is_made) in fresh.into_iter().zip(results).zip(store.write(&writes, self.kept)?) {
@@ -154,7 +157,7 @@ impl Updates {
                 apply(intent, &mut change);
                 change.state.next = next.or(change.state.next);
                 let (write, mut result) = self.conclude(update, &entry, change);
-                if let Some(held) = &mut result.held {
+                if let Some(held) = result.held.as_mut().map(Arc::make_mut) {
                     // So that the next update, too, comes this way.
                     (held.revision, held.state.next) = (entry.revision, None);
                 }
@@ -190,14 +193,15 @@ impl Updates {
             }
         }
         let owner = entry.owner.filter(|_| change.state.running_since().is_some());
-        let write = Write { commands, ..entry.write(&mut change, owner) };
+        let (write, reports) = entry.write(&mut change, owner, self.reports_all);
+        let write = Write { commands, ..write };
         let revision = next_revision(entry.revision);
         let result = Updated {
             run: Some(update.run),
-            held: owner.map(|_| Box::new(Entry { revision, state: change.state, ..entry.clone() })),
+            held: owner.map(|_| Arc::new(Entry { revision, state: change.state, ..entry.clone() })),
             queued: write.progress.wake_at.map(|at| (write.progress.lane, at)),
             adds_commands: !write.commands.is_empty(),
-            reports: change.records.into_iter().map(Report::Recorded).collect(),
+            reports,
         };
         (write, result)
     }
@@ -228,8 +232,8 @@ fn hand_back_stray(row: Row, now: Timestamp) -> (Write, Updated) {
     };
     let mut change = Change::new(&entry.job, entry.state.clone(), now);
     change.interrupt();
-    let write = entry.write(&mut change, None);
-    (write, Updated { reports: change.records.into_iter().map(Report::Recorded).collect(), ..Updated::default() })
+    let (write, reports) = entry.write(&mut change, None, true);
+    (write, Updated { reports, ..Updated::default() })
 }
 
 fn set_aside(bad: &Unreadable, run: Option<RunId>, now: Timestamp) -> (Write, Updated) {

@@ -9,7 +9,7 @@ use crate::Cadence;
 use crate::jobs::job::{Job, Spec};
 use crate::jobs::record::{Outcome, Record};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later, next_run};
-use crate::jobs::state::{Phase, State, Verdict, Waiting};
+use crate::jobs::state::{Phase, State, StoredOutcome, Waiting};
 use crate::jobs::timetable::Timetable;
 
 /// Readings of the clock by different nodes may differ by this much with no step between them.
@@ -114,13 +114,13 @@ impl<'a> Change<'a> {
     pub(super) fn record(&mut self, scheduled_at: Timestamp, outcome: Outcome) -> &mut Recorded {
         self.state.records = self.state.records.wrapping_add(1);
         self.state.result = Some(match outcome {
-            Outcome::Succeeded => Verdict::Ok,
-            Outcome::Failed(_) => Verdict::Failed,
-            Outcome::TimedOut => Verdict::TimedOut,
-            Outcome::Cancelled => Verdict::Cancelled,
-            Outcome::Interrupted => Verdict::Interrupted,
-            Outcome::Missed { .. } => Verdict::Missed,
-            Outcome::Skipped { .. } => Verdict::Skipped,
+            Outcome::Succeeded => StoredOutcome::Ok,
+            Outcome::Failed(_) => StoredOutcome::Failed,
+            Outcome::TimedOut => StoredOutcome::TimedOut,
+            Outcome::Cancelled => StoredOutcome::Cancelled,
+            Outcome::Interrupted => StoredOutcome::Interrupted,
+            Outcome::Missed { .. } => StoredOutcome::Missed,
+            Outcome::Skipped { .. } => StoredOutcome::Skipped,
         });
         let record = Record {
             job_id: self.job.id.clone(),
@@ -133,6 +133,8 @@ impl<'a> Change<'a> {
             manual: false,
             node: None,
         };
+        // Most changes have one.
+        self.records.reserve_exact(1);
         self.records.push_mut(Recorded { record, retries: false })
     }
 

@@ -17,8 +17,8 @@ use tracing::subscriber::NoSubscriber;
 use super::alarms::Alarms;
 use super::attempt::{Attempt, Inbox};
 use super::callers::Callers;
+use super::connection_thread::ConnectionThread;
 use super::handlers::{Handler, Handlers, Ready, Running};
-use super::line::Line;
 use super::role::{ROLE, Role};
 use super::threads::Threads;
 use super::worker::Worker;
@@ -54,9 +54,9 @@ pub(in crate::jobs) struct Shell {
     this: Weak<Shell>,
     state: Mutex<State>,
     clocks: Arc<Clocks>,
-    searches: Line,
-    commits: Line,
-    calls: Line,
+    searches: ConnectionThread,
+    commits: ConnectionThread,
+    calls: ConnectionThread,
     callers: Callers,
     reports: Worker,
     on_record: Option<OnRecord>,
@@ -117,8 +117,8 @@ impl Shell {
 
         let timer = Timer::builder().name("jobs").runner(|task: Task| task.run()).start();
         let timer = timer.map_err(Error::thread)?;
-        let line = |name| Line::open(&store, name).map_err(Error::thread);
-        let (searches, commits, calls) = (line("search")?, line("commit")?, line("calls")?);
+        let open = |name| ConnectionThread::open(&store, name).map_err(Error::thread);
+        let (searches, commits, calls) = (open("search")?, open("commit")?, open("calls")?);
         let reports = Worker::start("reports").map_err(Error::thread)?;
         let subscriber =
             tracing::dispatcher::get_default(|current| (!current.is::<NoSubscriber>()).then(|| current.clone()));
@@ -258,7 +258,7 @@ impl Shell {
                 }
                 Action::Leased(until) => *self.clocks.leased_until.lock() = until,
                 Action::Retain(retention) => state.retention = retention,
-                Action::Report(report) if report.is_routine() && self.on_record.is_none() => {}
+
                 Action::Report(report) => reports.push(report),
                 Action::CannotStop(error) => failed = Some(error),
                 Action::Stopped(result) => state.stopped = Some(result),

@@ -3,9 +3,9 @@
 mod alarms;
 mod attempt;
 mod callers;
+mod connection_thread;
 mod dispatch;
 mod handlers;
-mod line;
 mod role;
 #[cfg(feature = "tokio")]
 mod tasks;

@@ -21,6 +21,8 @@ pub(super) struct Process {
     pub alarm: (Option<Instant>, Option<Timestamp>),
     pub leased_until: Instant,
     pub frozen_until: Instant,
+    /// Its commits wait until then, as for a lock, while its searches go on.
+    pub blocked_until: Instant,
     /// Whether its next search, and its next commit, find their connections broken.
     pub severed: [bool; 2],
     pub is_gone: bool,
@@ -50,6 +52,7 @@ impl Process {
                 lease: LEASE,
                 poll: POLL,
                 linger: Duration::ZERO,
+                reports_all: false,
                 first_id: number << 20,
             },
             now,
@@ -62,16 +65,24 @@ impl Process {
             alarm: (None, None),
             leased_until: now.real,
             frozen_until: now.real,
+            blocked_until: now.real,
             severed: [false; 2],
             is_gone: false,
         }
+    }
+
+    /// The places of the messages that can go now.
+    pub(super) fn ready_messages(&self, now: Now) -> Vec<usize> {
+        let can_go =
+            |&place: &usize| self.blocked_until <= now.steady || !matches!(self.messages[place], Message::Commit(_));
+        (0..self.messages.len()).filter(can_go).collect()
     }
 
     /// When it next has something to do besides its messages.
     pub(super) fn wakes_at(&self, now: Now) -> Option<Instant> {
         let (steady, wall) = self.alarm;
         let wall = wall.map(|at| now.steady + at.duration_since(now.wall).try_into().unwrap_or(Duration::ZERO));
-        let thaw = (!self.messages.is_empty()).then_some(self.frozen_until).filter(|&at| at > now.steady);
+        let thaw = [self.frozen_until, self.blocked_until].into_iter().filter(|&at| at > now.steady);
         let first = self.runs.iter().map(|run| run.ends).chain(steady).chain(wall).chain(thaw).min();
         first.map(|at| at.max(self.frozen_until))
     }

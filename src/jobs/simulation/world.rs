@@ -132,15 +132,15 @@ impl World {
         let now = self.now();
         let is_ready = |process: &Process| {
             process.frozen_until <= now.steady
-                && (!process.messages.is_empty() || process.wakes_at(now).is_some_and(|at| at <= now.steady))
+                && (!process.ready_messages(now).is_empty() || process.wakes_at(now).is_some_and(|at| at <= now.steady))
         };
         let ready: Vec<_> = (0..self.processes.len()).filter(|&index| is_ready(&self.processes[index])).collect();
         let Some(index) = self.random.choice(ready) else { return false };
         let process = &mut self.processes[index];
         let is_woken = process.wakes_at(now).is_some_and(|at| at <= now.steady);
-        let choice = self.random.usize(..process.messages.len() + usize::from(is_woken));
-        if choice < process.messages.len() {
-            match process.messages.remove(choice) {
+        let messages = process.ready_messages(now);
+        if let Some(&place) = messages.get(self.random.usize(..messages.len() + usize::from(is_woken))) {
+            match process.messages.remove(place) {
                 Message::Event(event) => self.send(index, event),
                 request => self.perform(index, request),
             }
@@ -283,6 +283,9 @@ impl World {
                 self.answer(request, &mut Faulty { inner: self.store.connection(), good: 0, is_made: true });
                 self.promises.count("late commit");
                 self.check_store();
+            }
+            32..34 if trouble.errors => {
+                self.processes[index].blocked_until = self.time.now() + millis(&mut self.random, 2000)
             }
             28 if trouble.clock_steps => self.step_clock(),
             29..32 if trouble.failovers => match self.standby.take() {

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use crate::jobs::report::Report;
-use crate::jobs::requests::Upkeep;
+use crate::jobs::requests::Maintenance;
 use crate::jobs::retention::Retention;
 use crate::jobs::status::About;
 use crate::jobs::store::NodeId;
@@ -20,11 +20,11 @@ pub(super) enum Kind {
 }
 
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct MaintenanceQueue {
     /// Each kind at most once, in the order in which they take turns.
     due: Vec<Kind>,
     under_way: Option<Kind>,
-    /// When it last put pruning on the agenda, and when it last asked for it.
+    /// When it last put pruning in the queue, and when it last asked for it.
     listed_at: Option<Instant>,
     pruned_at: Option<Instant>,
     /// The handlers that have been reported as having no node.
@@ -33,7 +33,7 @@ pub(super) struct Agenda {
     names: Vec<(NodeId, String)>,
 }
 
-impl Agenda {
+impl MaintenanceQueue {
     pub(super) fn add(&mut self, kind: Kind) {
         if !self.due.contains(&kind) {
             self.due.push(kind);
@@ -59,15 +59,15 @@ impl Agenda {
         }
     }
 
-    pub(super) fn next(&mut self, retention: Retention, now: Instant) -> Option<Upkeep> {
+    pub(super) fn next(&mut self, retention: Retention, now: Instant) -> Option<Maintenance> {
         self.under_way = (!self.due.is_empty()).then(|| self.due.remove(0));
         Some(match self.under_way? {
-            Kind::Repair => Upkeep::Repair { kept: retention.per_job, names: self.names.clone() },
-            Kind::Commands => Upkeep::Commands(retention),
-            Kind::FindUnserved => Upkeep::FindUnserved,
+            Kind::Repair => Maintenance::Repair { kept: retention.per_job, names: self.names.clone() },
+            Kind::Commands => Maintenance::Commands(retention),
+            Kind::FindUnserved => Maintenance::FindUnserved,
             Kind::Prune => {
                 let elapsed = self.pruned_at.replace(now).map_or(Duration::ZERO, |then| now - then);
-                Upkeep::Prune { age: retention.age, elapsed }
+                Maintenance::Prune { age: retention.age, elapsed }
             }
         })
     }

@@ -9,14 +9,14 @@ use super::worker::Worker;
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::store::{Connection, Store};
 
-pub(super) struct Line {
+pub(super) struct ConnectionThread {
     pub worker: Worker,
     connection: Mutex<Box<dyn Connection>>,
 }
 
-impl Line {
-    pub(super) fn open(store: &Store, name: &str) -> io::Result<Line> {
-        Ok(Line { worker: Worker::start(name)?, connection: Mutex::new(store.0.connection()) })
+impl ConnectionThread {
+    pub(super) fn open(store: &Store, name: &str) -> io::Result<ConnectionThread> {
+        Ok(ConnectionThread { worker: Worker::start(name)?, connection: Mutex::new(store.0.connection()) })
     }
 
     /// A panic, as from a subscriber that a driver logs to, is one more way for a request to fail.

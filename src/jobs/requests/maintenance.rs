@@ -6,7 +6,6 @@ use crate::jobs::clock::Clock;
 use crate::jobs::entry::Entry;
 use crate::jobs::error::Error;
 use crate::jobs::format::{decode, encode};
-use crate::jobs::report::Report;
 use crate::jobs::retention::{PRUNE_CLOCK, PruneClock, Retention};
 use crate::jobs::rules::{CLOCK_JITTER, Change};
 use crate::jobs::schedule::{earlier, later};
@@ -18,7 +17,7 @@ use crate::jobs::transaction::{Editor, Effects};
 const ROWS: usize = 1000;
 
 #[derive(Debug)]
-pub(in crate::jobs) enum Upkeep {
+pub(in crate::jobs) enum Maintenance {
     Commands(Retention),
     /// With the names of the nodes that were lately alive.
     Repair {
@@ -34,27 +33,27 @@ pub(in crate::jobs) enum Upkeep {
 }
 
 #[derive(Debug, Default)]
-pub(in crate::jobs) struct UpkeepDone {
+pub(in crate::jobs) struct Maintained {
     /// There may be more of the same to do.
     pub more: bool,
     pub effects: Effects,
     pub unserved: Option<Vec<String>>,
 }
 
-impl Upkeep {
-    pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<UpkeepDone, Error> {
+impl Maintenance {
+    pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<Maintained, Error> {
         match self {
-            Upkeep::Commands(retention) => {
+            Maintenance::Commands(retention) => {
                 let (reached, effects) = Editor { clock, retention }.commit_commands(store)?;
-                Ok(UpkeepDone { more: reached.is_some() || effects.adds_commands, effects, unserved: None })
+                Ok(Maintained { more: reached.is_some() || effects.adds_commands, effects, unserved: None })
             }
-            Upkeep::Repair { kept, names } => repair(store, clock, kept, &names),
-            Upkeep::Prune { age, elapsed } => {
-                Ok(UpkeepDone { more: prune(store, clock, age, elapsed)?, ..UpkeepDone::default() })
+            Maintenance::Repair { kept, names } => repair(store, clock, kept, &names),
+            Maintenance::Prune { age, elapsed } => {
+                Ok(Maintained { more: prune(store, clock, age, elapsed)?, ..Maintained::default() })
             }
-            Upkeep::FindUnserved => {
+            Maintenance::FindUnserved => {
                 let unserved = Some(status::health(store, clock.wall())?.unserved_handlers);
-                Ok(UpkeepDone { unserved, ..UpkeepDone::default() })
+                Ok(Maintained { unserved, ..Maintained::default() })
             }
         }
     }
@@ -66,10 +65,10 @@ fn repair(
     clock: &Clock,
     kept: usize,
     names: &[(NodeId, String)],
-) -> Result<UpkeepDone, Error> {
+) -> Result<Maintained, Error> {
     let now = clock.wall();
     let mut rows = store.stranded(later(now, CLOCK_JITTER), ROWS)?;
-    let mut done = UpkeepDone { more: rows.len() >= ROWS, ..UpkeepDone::default() };
+    let mut done = Maintained { more: rows.len() >= ROWS, ..Maintained::default() };
     if rows.is_empty() {
         return Ok(done);
     }
@@ -80,7 +79,7 @@ fn repair(
             change.crash();
             let name = names.iter().find(|(id, _)| Some(*id) == entry.owner).map(|(_, name)| name);
             change.records.iter_mut().for_each(|new| new.record.node = name.cloned());
-            (entry.write(&mut change, None), change.records.into_iter().map(Report::Recorded).collect())
+            entry.write(&mut change, None, true)
         }
         Err(bad) => (bad.set_aside(now), vec![bad.report()]),
     });
