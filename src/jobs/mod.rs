@@ -12,7 +12,6 @@ mod job;
 
 // What becomes of it: pure functions of a job, its state and a time.
 mod attendance;
-mod retention;
 mod state;
 mod timetable;
 
@@ -26,6 +25,7 @@ mod store;
 mod clock;
 mod command;
 mod entry;
+mod retention;
 
 mod plan;
 mod status;
