@@ -187,7 +187,8 @@ on_both_stores!(
             }
             service.count(OutcomeKind::Succeeded) + service.count(OutcomeKind::Failed) == 21
         });
-        assert!(deaths <= 6 && service.count(OutcomeKind::Succeeded) == 20, "{deaths} deaths");
+        assert!(deaths <= 6, "{deaths} deaths");
+        assert_eq!(service.count(OutcomeKind::Succeeded), 20);
         let last = service.outcomes("poison").pop().unwrap();
         assert!(matches!(&last, Outcome::Failed(message) if message.contains("given up")), "{last:?}");
     }

@@ -5,6 +5,18 @@ use std::error::Error as _;
 use crate::ledger::balance;
 use crate::world::*;
 
+/// Starts a node, and so many times kills it and starts another. Returns them all.
+fn crash(world: &World, times: usize) -> Vec<Node> {
+    let mut nodes = vec![world.node()];
+    world.settle();
+    for last in 0..times {
+        world.kill(&nodes[last]);
+        nodes.push(world.node());
+        world.run_to(world.now() + 2.0);
+    }
+    nodes
+}
+
 on_both_stores!(
     fn a_failure_is_retried_with_doubling_backoff(world: &World) {
         let node = world.node();
@@ -146,16 +158,24 @@ on_both_stores!(
         assert!(node.health().is_ok() && world.runs("job").ends_with(&[6.0, 7.0, 8.0]), "{:?}", node.story("job"));
     }
 
+    /// Otherwise the one at fault would take the success of the one before it down too.
+    fn of_runs_that_crashed_together_none_starts_until_the_last_is_recorded(world: &World) {
+        world.client().put_all(["first", "second"].map(|id| once(id, "held", 0))).unwrap();
+        let _nodes = crash(world, 3);
+        assert_eq!(world.all_calls().len(), 2 * 3 + 1);
+        world.database.sql("ALTER TABLE tickwheel_history RENAME TO away");
+        world.release();
+        world.run_to(world.now() + 1.0);
+        assert_eq!(world.all_calls().len(), 2 * 3 + 1);
+        world.database.sql("ALTER TABLE away RENAME TO tickwheel_history");
+        world.run_to(world.now() + 1.0);
+        assert_eq!(world.all_calls().len(), 2 * 3 + 2);
+    }
+
     fn a_run_that_keeps_losing_its_node_is_given_up(world: &World) {
         world.client().put(every("job", "held", 100).start_at(at(0)).retry(9, secs(1))).unwrap();
-        let mut node = world.node();
-        world.settle();
-        let mut dead = Vec::new();
-        for _ in 0..5 {
-            world.kill(&node);
-            dead.push(std::mem::replace(&mut node, world.node()));
-            world.run_to(world.now() + 2.0);
-        }
+        let nodes = crash(world, 5);
+        let node = &nodes[5];
         assert!(world.starts("job")[1] <= 1.0, "the first rerun is not delayed: {:?}", world.starts("job"));
         let story = node.story("job");
         assert_eq!((world.runs("job"), &story[..4]), (vec![0.0; 5], &["0 interrupted"; 4].map(String::from)[..]));

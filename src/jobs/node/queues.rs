@@ -58,6 +58,13 @@ pub(super) struct Slot {
     pub lane: Lane,
 }
 
+impl Slot {
+    /// If the next suspect could start sooner, and killed the process, this one would be blamed as well.
+    pub(super) fn is_kept_until_recorded(self) -> bool {
+        self.lane == Lane::Suspect
+    }
+}
+
 pub(super) enum Want {
     Nothing,
     /// To learn its share.
@@ -95,6 +102,12 @@ impl Queues {
     pub(super) fn take(&mut self, slot: Slot, now: Now) {
         let lane = self.lane(slot);
         (lane.running, lane.seen_at) = (lane.running + 1, Some(now.steady));
+    }
+
+    pub(super) fn handler_returned(&mut self, slot: Slot) {
+        if !slot.is_kept_until_recorded() {
+            self.release(slot);
+        }
     }
 
     pub(super) fn release(&mut self, slot: Slot) {

@@ -100,7 +100,7 @@ impl Runs {
     fn launch(&mut self, id: RunId, context: &mut Context) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         let Some(current) = run.entry.state.current.filter(|_| run.entry.owner == context.lease) else {
-            context.queues.release(run.slot);
+            context.queues.handler_returned(run.slot);
             run.status = Status::Ended(Ending { outcome: Outcome::Interrupted, at: context.now.wall });
             return self.queue(id);
         };
@@ -132,7 +132,7 @@ impl Runs {
     fn remove(&mut self, id: RunId, queues: &mut Queues) {
         let Some(run) = self.runs.remove(&id) else { return };
         self.payload_bytes -= run.entry.job.payload.len();
-        if !matches!(run.status, Status::Ended(_)) {
+        if !matches!(run.status, Status::Ended(_)) || run.slot.is_kept_until_recorded() {
             queues.release(run.slot);
         }
         self.released.iter_mut().for_each(|released| released.push(run.entry.key.clone()));
@@ -162,7 +162,7 @@ impl Runs {
             ending.outcome = Outcome::TimedOut;
         }
         run.status = Status::Ended(ending);
-        queues.release(run.slot);
+        queues.handler_returned(run.slot);
         self.queue(id);
     }
 
