@@ -179,8 +179,11 @@ impl Future for Sleep {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let sleep = self.get_mut();
         if sleep.is_elapsed() {
-            let was_registered = sleep.armed.take().map(|armed| sleep.timer.finish(armed.registration)).is_some();
-            if (was_registered | sleep.disarm()) || !sleep.position.must_yield() {
+            let woke_others = sleep.armed.take().map(|armed| sleep.timer.finish(armed.registration, context.waker()));
+            let has_waited = woke_others.is_some() | sleep.disarm();
+            // An executor may keep a task that this one woke for this thread alone, where it would wait for however
+            // long this poll goes on. Yielding lets it go first.
+            if woke_others != Some(true) && (has_waited || !sleep.position.must_yield()) {
                 // A loop may poll a finished sleep over and over.
                 sleep.position = RunPosition::current();
                 return Poll::Ready(());

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
-use super::batching::DEFAULT_TICK;
 use super::common::Common;
 use super::driver::Driver;
 use super::engine::Engine;
 use super::handle::Timer;
 use super::sleeps::Sleeps;
 use super::tasks::Tasks;
+use super::throttle::DEFAULT_TICK;
 use super::unwind::PanicHandler;
 use crate::clock::{Clock, ManualClock};
 use crate::error::BuildError;
@@ -57,7 +57,8 @@ impl Builder {
     /// The resolution, from 1 µs to 1 minute. Deadlines round up to a whole tick.
     ///
     /// By default it is 100 µs, and while that would wake the driver more than 1,000 times a second, timers that are
-    /// due close together wait up to 1 ms to fire in one turn. A tick that you set is kept exactly.
+    /// due close together wait up to 1 ms to fire in one turn, and a sleep at worst for one turn more.
+    /// A tick that you set is kept exactly.
     ///
     /// With a tick of 40 µs or less, the driver thread spins for up to that long before each deadline.
     pub fn tick(mut self, tick: Duration) -> Self {
@@ -134,7 +135,7 @@ impl Builder {
         let Builder { name, runner, tick, clock, max_pending, capacity, on_panic } = self;
         // A manual clock wakes the driver whenever it moves, so there is nothing to save by batching. But a model has no
         // other clock.
-        let batches_turns = tick.is_none() && (clock.is_none() || cfg!(tickwheel_loom));
+        let throttles = tick.is_none() && (clock.is_none() || cfg!(tickwheel_loom));
         let tick = tick.unwrap_or(DEFAULT_TICK);
         BuildError::check("tick", tick, Duration::from_micros(1)..=Duration::from_secs(60))?;
         BuildError::check("max_pending", max_pending.unwrap_or(1), 1..=usize::MAX)?;
@@ -146,7 +147,7 @@ impl Builder {
         let mut runner = runner.unwrap_or_else(|| Box::new(default_runner));
         runner.start(&name)?;
         let on_panic = on_panic.unwrap_or_else(|| Box::new(move |_| name_the_task(&name)));
-        let common = Common::new(Clock::new(clock, tick), batches_turns, on_panic);
+        let common = Common::new(Clock::new(clock, tick), throttles, on_panic);
         let engine = Engine::new(common, Tasks::new(max_pending, capacity), Sleeps::new(capacity), runner.threads());
         let timer = Timer::of(&engine);
         // Made now, so that no sleep allocates.

@@ -11,17 +11,17 @@ use crate::clock::Clock;
 pub(super) struct Common {
     pub(super) clock: Clock,
     /// Whether the driver may put off turns while it is busy.
-    pub(super) batches_turns: bool,
+    pub(super) throttles: bool,
     pub(super) catcher: PanicCatcher,
     pub(super) alarm: CachePadded<Alarm>,
     pub(super) lateness: CachePadded<Histogram>,
 }
 
 impl Common {
-    pub(super) fn new(clock: Clock, batches_turns: bool, on_panic: PanicHandler) -> Common {
+    pub(super) fn new(clock: Clock, throttles: bool, on_panic: PanicHandler) -> Common {
         Common {
             clock,
-            batches_turns,
+            throttles,
             catcher: PanicCatcher::new(on_panic),
             alarm: CachePadded::new(Alarm::new()),
             lateness: CachePadded::new(Histogram::new()),

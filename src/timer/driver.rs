@@ -2,17 +2,18 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::batching::Batching;
 use super::engine::Engine;
 use super::handover::HandedOver;
 use super::shard::{BUDGET, ShardState, Shards};
-use super::tasks::{DueBuffers, Turn, wall};
+use super::sleeps::WokenBy;
+use super::tasks::{Buffers, Turn, wall};
+use super::throttle::Throttle;
 use crate::clock::{self, NEVER, NEVER_TICK};
 use crate::runner::Runner;
 use crate::sync::{self, Parker};
@@ -28,29 +29,30 @@ pub struct Driver {
     engine: Arc<Engine>,
     /// Dropped after shutdown, so that its threads end although sleeps go on.
     runner: Option<Box<dyn Runner>>,
-    batching: Option<Batching>,
-    /// Whether, when busy, it leaves most sleeps to be woken by their executors' threads. Only its own thread does.
+    throttle: Option<Throttle>,
+    /// Whether, when busy, it leaves most sleeps to be woken from their executors' threads. Only a driver with a thread
+    /// of its own does: one that a user turns wakes everything within the call.
     delegates: bool,
     turns: u64,
     /// The timers fired so far.
     fired: usize,
     /// These three are empty between turns, and kept for their capacity.
     due_shards: Vec<(u64, usize)>,
-    taken: DueBuffers,
+    taken: Buffers,
     tasks: Vec<Task>,
 }
 
 impl Driver {
     pub(super) fn new(engine: Arc<Engine>, runner: Box<dyn Runner>) -> Driver {
         Driver {
-            batching: engine.common.batches_turns.then(Batching::default),
+            throttle: engine.common.throttles.then(Throttle::default),
             engine,
             runner: Some(runner),
             delegates: false,
             turns: 0,
             fired: 0,
             due_shards: Vec::new(),
-            taken: DueBuffers::default(),
+            taken: Buffers::default(),
             tasks: Vec::new(),
         }
     }
@@ -69,15 +71,16 @@ impl Driver {
         if self.engine.is_closed() {
             common.catcher.drop(None, self.runner.take());
         }
+        tasks.follow_wall_clock(&common.clock);
+        sleeps.wake_returned(common);
         let turn = Turn { number: self.turns, moment: common.clock.moment() };
         let now = turn.moment.tick;
         tasks.shards.flush_for_turn(common, now);
         sleeps.shards.flush_for_turn(common, now);
-        tasks.follow_wall_clock(&common.clock, &turn.moment);
 
         let mut put_off_to = None;
         if tasks.shards.next_work().min(sleeps.shards.next_work()) <= now {
-            put_off_to = self.batching.as_mut().and_then(|batching| batching.spend(now));
+            put_off_to = self.throttle.as_mut().and_then(|throttle| throttle.spend(now));
             let fired_before = self.fired;
             let next_work = self.wake_sleeps(now, put_off_to.is_some() && self.delegates).min(self.fire_tasks(&turn));
             // Waiting is worth it only to take in timers that were set already. So one loop of short sleeps, which sets
@@ -115,14 +118,28 @@ impl Driver {
     /// ```
     pub async fn drive<S: Future<Output = ()>>(mut self, mut sleep_until: impl FnMut(Instant) -> S) {
         let mut sleep = pin!(None::<S>);
-        let mut waker: Option<Waker> = None;
+        let (mut waker, mut asked, mut ended): (Option<Waker>, Option<Instant>, bool) = (None, None, false);
+        // How far the executor's clock seems to be ahead of the system's, as it is in paused time. Asking it for a time
+        // that it has passed would spin, and keep it from ever going idle.
+        let mut ahead = Duration::ZERO;
+        const MOST_AHEAD: Duration = Duration::from_secs(10 * 365 * 86_400);
         poll_fn(|context| {
             if !waker.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
                 self.set_waker(waker.insert(context.waker().clone()).clone());
             }
+            let mut has_ended =
+                |sleep: Pin<&mut Option<S>>| sleep.as_pin_mut().is_some_and(|s| s.poll(context).is_ready());
+            if let Some(asked) = asked.take()
+                && (ended || has_ended(sleep.as_mut()))
+            {
+                let early = asked.saturating_duration_since(Instant::now());
+                ahead = if early.is_zero() { early } else { MOST_AHEAD.min(2 * ahead + early) };
+            }
             let Some(wait) = self.turn_and_plan() else { return Poll::Ready(()) };
-            sleep.set(if let Wait::Until(next) = wait { Some(sleep_until(next)) } else { None });
-            if wait == Wait::No || sleep.as_mut().as_pin_mut().is_some_and(|sleep| sleep.poll(context).is_ready()) {
+            asked = if let Wait::Until(next) = wait { Some(next) } else { None };
+            sleep.set(asked.map(|next| sleep_until(next + ahead)));
+            ended = has_ended(sleep.as_mut());
+            if ended || wait == Wait::No {
                 // Not a loop, so that the executor's other tasks get their turn.
                 context.waker().wake_by_ref();
             }
@@ -168,20 +185,20 @@ impl Driver {
         }
     }
 
-    /// Returns the tick of the next work, leaving out what the wakes led to.
+    /// Returns the tick of the next work, as it was before the woken tasks could set more.
     fn wake_sleeps(&mut self, now: u64, delegate: bool) -> u64 {
         let Engine { common, sleeps, .. } = &*self.engine;
         if delegate {
             return sleeps.delegate(common, now);
         }
         merge(&sleeps.shards, &mut self.due_shards, now, |shard, limit| {
-            let (woken, next_work) = sleeps.wake(common, shard, limit, BUDGET);
+            let (woken, next_work) = sleeps.wake(common, shard, limit, WokenBy::Driver(BUDGET));
             self.fired += woken;
             Some(next_work)
         })
     }
 
-    /// Returns the tick of the next work, leaving out what the last batch of tasks led to.
+    /// Returns the tick of the next work, as it was before the last tasks could set more.
     fn fire_tasks(&mut self, turn: &Turn) -> u64 {
         let Driver { engine, runner, due_shards, taken, tasks, fired, .. } = self;
         let mut deliver = |tasks: &mut Vec<Task>| {
@@ -208,7 +225,7 @@ impl Driver {
 
     fn set_alarm(&self, turn: &Turn, put_off_to: u64) -> Option<Instant> {
         let Engine { common, tasks, sleeps, .. } = &*self.engine;
-        let tick = common.alarm.set(put_off_to, || tasks.shards.next_turn().min(sleeps.shards.next_turn()));
+        let tick = common.alarm.set(put_off_to, || tasks.shards.next_turn().min(sleeps.next_turn()));
         let mut at = common.clock.start_of(tick);
         // A manual clock says when it steps. The system's has to be watched.
         if common.clock.manual().is_none() && tasks.any_follows_wall() {

@@ -34,7 +34,8 @@ use crate::task::{Task, TaskId};
 /// - **Exactly once.** A one-shot task is either cancelled, and [`cancel`](Self::cancel) says so, or handed to the
 ///   runner once.
 /// - Tasks reach the runner in order of their tick, and those of one tick from one thread in the order scheduled.
-/// - Tasks, their destructors and wakers run under no lock, and may call any method. A panic in one harms nothing else.
+/// - Tasks, their destructors and wakers run under none of its locks, and may call any method. A panic in one harms
+///   nothing else.
 ///
 /// Dropping the last clone does not block. One-shots still run, repeats and never-due tasks are dropped, and then the
 /// threads exit. A clone captured by a task counts, so a repeat should use [`Run::timer`](crate::Run::timer).

@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::engine::{Engine, KeepAlive};
-use super::tasks::{Body, DueWork, Listed, QueuedTask};
+use super::tasks::{Body, DueWork, QueuedBatch, QueuedTask};
 use crate::clock::Deadline;
 use crate::task::{Batch, Task, TaskId};
 
 /// Tasks that the runner has. `join` and `shutdown` wait until it has run or dropped them all.
 pub(super) struct HandedOver {
     engine: KeepAlive,
-    batch: Listed,
+    batch: QueuedBatch,
     /// The tick of the turn that took them.
     tick: u64,
 }
@@ -21,7 +21,7 @@ pub(super) struct HandedOver {
 impl RefUnwindSafe for HandedOver {}
 
 impl HandedOver {
-    pub(super) fn tasks(engine: &Arc<Engine>, batch: Listed, tick: u64) -> impl Iterator<Item = Task> {
+    pub(super) fn tasks(engine: &Arc<Engine>, batch: QueuedBatch, tick: u64) -> impl Iterator<Item = Task> {
         let len = batch.tasks.len();
         Task::all_of(Arc::new(HandedOver { engine: KeepAlive::new(engine), batch, tick }), len)
     }
@@ -53,7 +53,7 @@ impl Batch for HandedOver {
             return common.catcher.drop(Some(task.id), work);
         }
         task.is_running.store(true, Relaxed);
-        common.lateness.record(common.clock.now_or_earlier().saturating_sub(task.due), 1);
+        common.lateness.record(common.clock.now_or_earlier().saturating_sub(task.late_from), 1);
         match work {
             DueWork::Once(closure) => {
                 tasks.dequeue();

@@ -5,8 +5,8 @@
 
 // Parts that know nothing of each other.
 mod alarm;
-mod batching;
 mod lateness;
+mod throttle;
 mod unwind;
 mod waiters;
 

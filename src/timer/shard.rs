@@ -3,7 +3,8 @@
 //! A thread adds timers to its *home* shard. If another thread took that shard's lock to cancel one, the two would pass
 //! the wheel's cache lines to and fro on every call. So the canceller only notes the key in the *outbox* of its own
 //! home. Keys go from there to the owner's *inbox* in batches, and the owner removes them when it next adds a timer. If
-//! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second.
+//! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second, or
+//! one tick if that is longer.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -22,7 +23,7 @@ use crate::wheel::{Key, PagedWheel};
 /// The timers' worth of work that one hold of a shard's lock may do.
 pub(super) const BUDGET: usize = 256;
 /// The keys that go from an outbox to an inbox at a time.
-const BATCH: usize = sync::small_in_models(BUDGET, 2);
+const KEYS_PER_POST: usize = sync::small_in_models(BUDGET, 2);
 /// An inbox this full shows that its owner has gone quiet.
 const INBOX_LIMIT: usize = sync::small_in_models(4096, 4);
 const FLUSH_DELAY: Duration = Duration::from_secs(1);
@@ -103,8 +104,9 @@ impl<S: ShardState> Shard<S> {
     }
 
     /// Ends a hold of the lock in which timers were fired. Returns the tick of the wheel's next work.
-    pub(super) fn unlock_after_firing(&self, state: SpinGuard<'_, S>) -> u64 {
-        let tick = state.wheel().next_work();
+    pub(super) fn unlock_after_firing(&self, state: SpinGuard<'_, S>, is_driver: bool) -> u64 {
+        // Another thread must not lower it, which would hide later timers from a driver that has gone to sleep.
+        let tick = state.wheel().next_work().max(if is_driver { 0 } else { self.next_work() });
         self.published.next_work.store(tick, Relaxed);
         tick
     }
@@ -207,7 +209,7 @@ impl<S: ShardState> Shards<S> {
         outbox.total += 1;
         let keys = &mut outbox.keys[owner];
         keys.push(key);
-        let owner_is_quiet = keys.len() == BATCH && self[owner].post(keys) >= INBOX_LIMIT;
+        let owner_is_quiet = keys.len() == KEYS_PER_POST && self[owner].post(keys) >= INBOX_LIMIT;
         let flush_by = &self[home].published.flush_by;
         let published = (flush_by.load(Relaxed) == NEVER_TICK).then(|| {
             // A manual clock may never move, so its driver does not wait.

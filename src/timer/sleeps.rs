@@ -3,18 +3,23 @@
 //! Waking a task costs an executor several times as much from outside as from one of its own threads. So a busy driver
 //! *delegates*: it wakes one sleep in each shard, and whichever sleep of that shard finishes next wakes the others that
 //! are due. Those that are still there at the driver's next turn, it wakes itself.
+//!
+//! A sleep does that inside `poll`, where its caller may hold locks. So it calls only wakers of the same type as its
+//! own, which any future may do there, and returns the others to the driver.
 
 use std::cell::Cell;
 use std::task::Waker;
+use std::{mem, ptr};
 
 use crossbeam_utils::CachePadded;
 
 use super::common::Common;
 use super::shard::{BUDGET, ShardState, Shards};
 use super::unwind::in_user_code;
+use crate::clock::NEVER_TICK;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
-use crate::sync::per_thread;
+use crate::sync::{Mutex, per_thread};
 use crate::wheel::{Key, PagedWheel};
 
 /// The most that one finishing sleep wakes. Each of those goes on with the rest.
@@ -22,7 +27,7 @@ const DELEGATED: usize = 64;
 
 per_thread! {
     /// Empty between calls, and kept for its capacity.
-    static DUE: Cell<Vec<(u64, Waker)>> = Cell::new(Vec::new());
+    static WAKERS: Cell<Vec<(u64, Waker)>> = Cell::new(Vec::new());
 }
 
 impl ShardState for PagedWheel<Waker> {
@@ -48,10 +53,21 @@ pub(super) struct SleepKey {
     tick: u64,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum WokenBy<'a> {
+    /// It wakes up to this many.
+    Driver(usize),
+    /// One that has finished, and has this waker.
+    Sleep(&'a Waker),
+}
+
 pub(super) struct Sleeps {
     pub(super) shards: Shards<PagedWheel<Waker>>,
     /// The driver has left the ticks before this one to the sleeps themselves.
     delegated_before: CachePadded<AtomicU64>,
+    /// Due wakers that a sleep took and may not call, and the tick of one of them. Both are written under the lock.
+    returned: CachePadded<Mutex<Vec<(u64, Waker)>>>,
+    returned_tick: CachePadded<AtomicU64>,
     closed: AtomicBool,
 }
 
@@ -60,6 +76,8 @@ impl Sleeps {
         Sleeps {
             shards: Shards::new(|| PagedWheel::new(capacity)),
             delegated_before: CachePadded::default(),
+            returned: CachePadded::default(),
+            returned_tick: AtomicU64::new(NEVER_TICK).into(),
             closed: AtomicBool::new(false),
         }
     }
@@ -95,7 +113,8 @@ impl Sleeps {
             return true;
         }
         let shard = &self.shards[usize::from(sleep.shard)];
-        // A tick long past would count as lateness. Only one before all the others can be.
+        // A tick long past would count as lateness, so it becomes the present one. The shard's next work is not in the
+        // past while the driver keeps up, which spares most resets a reading of the clock.
         sleep.tick = if tick < shard.next_work() { tick.max(common.clock.tick_now()) } else { tick };
         let mut wheel = shard.lock();
         if !wheel.reset(sleep.key, sleep.tick) {
@@ -127,46 +146,48 @@ impl Sleeps {
         self.shards.remove_later(common, (home, self.shards[home].lock_outbox()), sleep.shard.into(), sleep.key);
     }
 
-    /// Call when a sleep has finished, to wake those that the driver has left to it.
+    /// Call when a sleep with this `waker` has finished, to wake those that the driver has left to it. Says whether it
+    /// woke any.
     #[inline]
-    pub(super) fn wake_delegated(&self, common: &Common, finished: SleepKey) {
-        let (number, before) = (usize::from(finished.shard), self.delegated_before.load(Relaxed));
-        // A waker that polls its future on the spot would otherwise nest one call in another for every batch.
-        if self.shards[number].next_work() < before && !in_user_code() {
-            self.wake_some(common, number, before - 1, DELEGATED);
-        }
+    pub(super) fn wake_delegated(&self, common: &Common, finished: SleepKey, waker: &Waker) -> bool {
+        let (number, end) = (usize::from(finished.shard), self.delegated_before.load(Relaxed));
+        // A waker that polls its future on the spot would otherwise nest one call in another.
+        self.shards[number].next_work() < end
+            && !in_user_code()
+            && self.wake_some(common, number, end - 1, WokenBy::Sleep(waker)).0 > 0
     }
 
     /// Wakes one due sleep in each shard, and leaves it the others up to tick `now`. Returns the tick of the next work,
     /// as it was before those wakes.
     pub(super) fn delegate(&self, common: &Common, now: u64) -> u64 {
-        let last_time = self.delegated_before.swap(now + 1, Relaxed);
+        let previous_end = self.delegated_before.swap(now + 1, Relaxed);
         let next_work = |number: usize| {
             let mut tick = self.shards[number].next_work();
-            // Left over, since the sleep that was woken was dropped, or its executor is behind.
-            while tick < last_time {
-                (_, tick) = self.wake(common, number, last_time - 1, BUDGET);
+            // Left over from last time: the sleep that was woken was dropped, or its executor is behind.
+            while tick < previous_end {
+                (_, tick) = self.wake(common, number, previous_end - 1, WokenBy::Driver(BUDGET));
             }
-            if tick <= now { self.wake_some(common, number, now, 1) } else { tick }
+            if tick <= now { self.wake_some(common, number, now, WokenBy::Driver(1)).1 } else { tick }
         };
-        (0..self.shards.len()).map(next_work).fold(u64::MAX, u64::min)
+        (0..self.shards.len()).map(next_work).fold(NEVER_TICK, u64::min)
     }
 
-    /// Wakes up to `most` sleeps due by `limit`, and at least one if there is any. Returns as [`wake`](Self::wake).
+    /// As [`wake`](Self::wake), but goes on until it has woken a sleep or none is due.
     #[inline(never)]
-    fn wake_some(&self, common: &Common, number: usize, limit: u64, most: usize) -> u64 {
+    fn wake_some(&self, common: &Common, number: usize, limit: u64, by: WokenBy<'_>) -> (usize, u64) {
         loop {
-            let (woken, next_work) = self.wake(common, number, limit, most);
+            let (woken, next_work) = self.wake(common, number, limit, by);
             if woken > 0 || next_work > limit {
-                return next_work;
+                return (woken, next_work);
             }
         }
     }
 
-    /// Wakes up to `most` sleeps due by `limit`, with one bounded hold of a shard's lock. Returns how many, and the
-    /// tick of the shard's next work as it was before they woke.
-    pub(super) fn wake(&self, common: &Common, number: usize, limit: u64, most: usize) -> (usize, u64) {
-        let mut due = DUE.try_with(Cell::take).unwrap_or_default();
+    /// Wakes sleeps due by `limit`, with one bounded hold of a shard's lock. Returns how many, and the tick of the
+    /// shard's next work as it was before they woke.
+    pub(super) fn wake(&self, common: &Common, number: usize, limit: u64, by: WokenBy<'_>) -> (usize, u64) {
+        let mut due = WAKERS.try_with(Cell::take).unwrap_or_default();
+        let most = if let WokenBy::Driver(most) = by { most } else { DELEGATED };
         let shard = &self.shards[number];
         let mut wheel = shard.lock();
         wheel.set_now(limit);
@@ -178,15 +199,40 @@ impl Sleeps {
             branches::prefetch_write_data::<(), 0>(sleep.value.data());
             due.push((sleep.deadline, sleep.value));
         }
-        let next_work = shard.unlock_after_firing(wheel);
-
-        let (woken, now) = (due.len(), common.clock.now());
-        for same_tick in due.chunk_by(|(one, _), (other, _)| one == other) {
-            common.lateness.record(now - common.clock.start_of(same_tick[0].0), same_tick.len() as u64);
+        let next_work = shard.unlock_after_firing(wheel, matches!(by, WokenBy::Driver(_)));
+        if let WokenBy::Sleep(own) = by {
+            self.return_to_driver(common, due.extract_if(.., |(_, waker)| !ptr::eq(waker.vtable(), own.vtable())));
         }
-        due.drain(..).for_each(|(_, waker)| common.catcher.call(None, || waker.wake()));
-        _ = DUE.try_with(|kept| kept.set(due));
+        let woken = due.len();
+        wake_all(common, &mut due);
+        _ = WAKERS.try_with(|kept| kept.set(due));
         (woken, next_work)
+    }
+
+    fn return_to_driver(&self, common: &Common, wakers: impl Iterator<Item = (u64, Waker)>) {
+        let mut wakers = wakers.peekable();
+        let Some(&(tick, _)) = wakers.peek() else { return };
+        let mut returned = self.returned.lock();
+        returned.extend(wakers);
+        self.returned_tick.store(tick, Relaxed);
+        drop(returned);
+        common.wake_driver_by(Some(tick));
+    }
+
+    /// Wakes the sleeps that were delegated to another kind of executor than their own.
+    pub(super) fn wake_returned(&self, common: &Common) {
+        if self.returned_tick.load(Relaxed) != NEVER_TICK {
+            let mut returned = self.returned.lock();
+            self.returned_tick.store(NEVER_TICK, Relaxed);
+            let mut due = mem::take(&mut *returned);
+            drop(returned);
+            wake_all(common, &mut due);
+        }
+    }
+
+    /// The tick by which the driver must turn.
+    pub(super) fn next_turn(&self) -> u64 {
+        self.shards.next_turn().min(self.returned_tick.load(Relaxed))
     }
 
     /// Refuses new wakers, and wakes all the others.
@@ -197,4 +243,13 @@ impl Sleeps {
             shard.sweep(|wheel, key, _| wheel.cancel(key), |waker| common.catcher.call(None, || waker.wake()));
         }
     }
+}
+
+/// Empties `due`, which has each waker's tick.
+fn wake_all(common: &Common, due: &mut Vec<(u64, Waker)>) {
+    let now = common.clock.now();
+    for same_tick in due.chunk_by(|(one, _), (other, _)| one == other) {
+        common.lateness.record(now - common.clock.start_of(same_tick[0].0), same_tick.len() as u64);
+    }
+    due.drain(..).for_each(|(_, waker)| common.catcher.call(None, || waker.wake()));
 }

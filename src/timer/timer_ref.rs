@@ -80,12 +80,13 @@ impl TimerRef {
         }
     }
 
-    /// Gives up a registration whose time has come. Call from `poll`: it may wake other sleeps that are due.
+    /// Gives up a registration whose time has come. Call from `poll`, with its `waker`. Says whether that has woken
+    /// other sleeps that were due.
     #[inline]
-    pub(crate) fn finish(&self, registration: Registration) {
-        if let Some(engine) = self.engine_of(&registration) {
+    pub(crate) fn finish(&self, registration: Registration, waker: &Waker) -> bool {
+        self.engine_of(&registration).is_some_and(|engine| {
             engine.sleeps.remove(&engine.common, registration.key);
-            engine.sleeps.wake_delegated(&engine.common, registration.key);
-        }
+            engine.sleeps.wake_delegated(&engine.common, registration.key, waker)
+        })
     }
 }

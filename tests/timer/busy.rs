@@ -94,3 +94,60 @@ fn a_busy_timer_ends_every_sleep_on_two_runtimes_and_none_early() {
     });
     assert_eq!(timer.stats().sleeps, 0);
 }
+
+/// A default timer that a quick repeat keeps over its limit of turns.
+fn busy_timer() -> Timer {
+    let timer = Timer::builder().runner(tickwheel::runner::Inline).start().unwrap();
+    timer.repeat(ms(0), tickwheel::Cadence::SkipMissed(2 * TICK), |_| ()).unwrap();
+    eventually(|| timer.stats().fired > 50);
+    timer
+}
+
+#[test]
+fn a_sleep_never_calls_another_type_of_waker_from_its_poll() {
+    let (timer, threads) = (busy_timer(), Log::new());
+    for _ in 0..30 {
+        let (due, log) = (Instant::now() + ms(3), threads.clone());
+        let (first, mut second) = (timer.sleep_until(due), Box::pin(timer.sleep_until(due)));
+        let other = on_wake(move || log.push(std::thread::current().id()));
+        let mut waits = None;
+        futures::executor::block_on(futures::future::join(first, async {
+            waits = Some(second.as_mut().poll(&mut std::task::Context::from_waker(&other)).is_pending());
+        }));
+        let mut woken_on = Vec::new();
+        eventually(|| {
+            woken_on = threads.take();
+            waits == Some(false) || !woken_on.is_empty()
+        });
+        assert!(!woken_on.contains(&std::thread::current().id()));
+    }
+}
+
+#[test]
+fn a_sleep_does_not_wait_for_the_task_whose_sleep_woke_it() {
+    let (timer, runtime) =
+        (busy_timer(), tokio::runtime::Builder::new_multi_thread().worker_threads(3).build().unwrap());
+    for _ in 0..30 {
+        let (due, woken) = (Instant::now() + ms(3), Arc::new(AtomicUsize::new(0)));
+        // Each blocks its worker until the other has woken too.
+        let tasks = [(); 2].map(|()| {
+            let (sleep, woken) = (timer.sleep_until(due), Arc::clone(&woken));
+            runtime.spawn(async move {
+                sleep.await;
+                woken.fetch_add(1, Relaxed);
+                eventually(|| woken.load(Relaxed) == 2);
+            })
+        });
+        runtime.block_on(futures::future::try_join_all(tasks)).unwrap();
+    }
+}
+
+#[cfg(feature = "test-util")]
+#[tokio::test(start_paused = true)]
+async fn a_driven_timer_lets_paused_time_advance_past_its_own_clock() {
+    let (timer, driver) = Timer::builder().manual().unwrap();
+    tokio::spawn(driver.drive(|at| tokio::time::sleep_until(at.into())));
+    timer.schedule(ms(20_000), || ()).unwrap();
+    tokio::time::sleep(ms(3_600_000)).await;
+    assert!(timer.stats().wakeups < 50, "{} turns", timer.stats().wakeups);
+}

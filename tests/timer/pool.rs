@@ -93,6 +93,24 @@ mod computing {
         }
     }
 
+    #[test]
+    fn after_a_burst_computing_tasks_that_come_one_by_one_do_not_each_get_a_thread() {
+        let ((mut bench, _), stop) = (on_default_pool(), Arc::<AtomicBool>::default());
+        burst(&mut bench, 20 * cores());
+        let _stop = on_drop(|| stop.store(true, SeqCst));
+        let start = Instant::now();
+        for _ in 0..10 * cores() {
+            let stop = Arc::clone(&stop);
+            bench.timer.schedule(ms(1), move || spin_until(|| stop.load(SeqCst))).unwrap();
+            bench.jump(1);
+            // Time for a worker to take it, so that the next finds the queue empty.
+            thread::sleep(ms(2));
+        }
+        // A queue that stands still gets at most one more worker for each 100 ms.
+        let running = bench.timer.stats().running;
+        assert!(running <= 2 * cores() + 1 + start.elapsed().as_millis() as usize / 100, "{running}");
+    }
+
     /// Runs a backlog of tasks that compute, and returns the median of how many were under way as each started.
     fn run_backlog(bench: &mut Bench) -> usize {
         let (under_way, log) = (Arc::<AtomicUsize>::default(), Log::new());

@@ -92,3 +92,21 @@ fn a_step_past_a_repeats_first_time_leaves_no_runs_to_make_up() {
     bench.clock.set_wall(bench.clock.wall() + ms(8 * HOUR));
     assert_eq!((bench.jump(0), bench.timer.stats().fired), (Some(1000), 1));
 }
+
+#[test]
+fn a_task_set_after_a_step_back_in_the_middle_of_a_turn_is_not_early() {
+    let (mut bench, log) = (Bench::new(), Log::new());
+    let (clock, timer, task) = (bench.clock.clone(), bench.timer.clone(), std::sync::Mutex::new(Some(log.task(()))));
+    // Wakers are called after the turn has read the clock, and before it takes any task.
+    let step_back = on_wake(move || {
+        clock.set_wall(clock.wall() - ms(HOUR));
+        timer.schedule(clock.wall() + ms(600_000), task.lock().unwrap().take().unwrap()).unwrap();
+    });
+    let mut sleep = Box::pin(bench.timer.sleep(ms(1)));
+    assert!(sleep.as_mut().poll(&mut std::task::Context::from_waker(&step_back)).is_pending());
+    bench.timer.schedule(bench.clock.wall() + ms(1), log.task(())).unwrap();
+    bench.run_for(2);
+    assert_eq!(log.take().len(), 0);
+    bench.jump(600_000);
+    assert_eq!(log.take().len(), 1);
+}

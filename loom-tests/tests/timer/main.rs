@@ -109,6 +109,12 @@ impl Wake for Event {
 }
 
 impl Event {
+    /// Not inlined, so that all these wakers have one table of functions.
+    #[inline(never)]
+    fn waker(&self) -> Waker {
+        Arc::new(self.clone()).into()
+    }
+
     fn set(&self) {
         *self.0.0.lock().unwrap() = true;
         self.0.1.notify_all();

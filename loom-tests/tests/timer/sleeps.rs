@@ -117,7 +117,7 @@ fn delegated_sleeps(then: fn(Sleep, &ManualClock)) {
     let timer = Timer::builder().clock(clock.clone()).runner(Inline).start().unwrap();
     let [first, _others @ ..] = events.clone().map(|event| {
         let mut sleep = timer.sleep(MS);
-        assert!(Pin::new(&mut sleep).poll(&mut Context::from_waker(&Arc::new(event).into())).is_pending());
+        assert!(Pin::new(&mut sleep).poll(&mut Context::from_waker(&event.waker())).is_pending());
         sleep
     });
     clock.advance(MS);
@@ -128,7 +128,25 @@ fn delegated_sleeps(then: fn(Sleep, &ManualClock)) {
 
 #[test]
 fn a_sleep_that_finishes_against_the_driver_leaving_it_the_rest() {
-    model(2, || delegated_sleeps(|mut first, _| assert!(Count::default().polls_ready(&mut first))));
+    let finish = |mut first: Sleep, _: &ManualClock| {
+        let waker = Event::default().waker();
+        assert!((0..2).any(|_| Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_ready()));
+    };
+    model(2, move || delegated_sleeps(finish));
+}
+
+#[test]
+fn a_sleep_that_returns_wakers_of_another_type_against_the_drivers_turn() {
+    model(2, || {
+        delegated_sleeps(|mut first, clock| {
+            let advancing = clock.clone();
+            let advance = spawn(move || advancing.advance(MS));
+            assert!(Count::default().polls_ready(&mut first));
+            advance.join().unwrap();
+            // A busy driver may put off its turn, and here only the clock ends that wait.
+            clock.advance(MS);
+        });
+    });
 }
 
 #[test]

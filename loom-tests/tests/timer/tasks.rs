@@ -1,5 +1,7 @@
 //! Scheduling, firing and ending.
 
+use std::sync::mpsc;
+
 use super::*;
 
 #[test]
@@ -147,41 +149,69 @@ fn the_last_handles_drop_against_the_driver_thread() {
     });
 }
 
+/// A timer with one task due, whose runner only passes it on.
+fn one_task_due(ran: &Count) -> (Timer, Driver, mpsc::Receiver<Task>) {
+    let (send, receive) = mpsc::channel();
+    let (timer, driver, _clock) = manual(Timer::builder().runner(move |task| send.send(task).unwrap()));
+    timer.schedule(Duration::ZERO, ran.task()).unwrap();
+    (timer, driver, receive)
+}
+
 #[test]
-fn shutdown_now_against_a_task_on_its_way_to_start() {
-    race(4, || {
-        let ((timer, driver, _clock), ran) = (manual(Timer::builder().max_pending(1)), Count::default());
-        timer.schedule(Duration::ZERO, ran.task()).unwrap();
+fn shutdown_now_against_a_task_being_handed_over() {
+    model(4, || {
+        let (timer, driver, _with_the_runner) = one_task_due(&Count::default());
         let turn = turn_elsewhere(driver);
-        let returned = timer.shutdown_now().len();
-        // A task that it did not return has at least started.
-        let queued = timer.stats().queued;
+        assert_eq!(timer.shutdown_now().len(), 1);
         turn.join().unwrap();
-        assert_eq!((returned + ran.get(), queued), (1, 0));
-        returned == 1
     });
 }
 
 #[test]
-fn a_zero_delay_against_a_busy_driver_putting_off_its_next_turn() {
-    model(4, || {
-        let (clock, woken, ran) = (ManualClock::new(), Count::default(), Count::default());
-        let (timer, mut driver) = Timer::builder().clock(clock.clone()).manual().unwrap();
-        // With one due now and one soon after, the driver is busy.
-        timer.schedule(MS, || ()).unwrap();
-        timer.schedule(MS + MS / 10, || ()).unwrap();
-        clock.advance(MS);
+fn shutdown_now_against_a_task_starting() {
+    race(4, || {
+        let ran = Count::default();
+        let (timer, mut driver, with_the_runner) = one_task_due(&ran);
         driver.turn();
-        timer.schedule(MS / 5, || ()).unwrap();
-        clock.advance(MS / 10);
-        driver.set_waker(woken.waker());
-        let task = ran.task();
-        let schedule = elsewhere(&timer, |timer| timer.schedule(Duration::ZERO, task).unwrap());
-        let mut next = driver.turn().unwrap();
-        schedule.join().unwrap();
-        if woken.get() > 0 || next <= clock.now() {
-            next = driver.turn().unwrap();
-        }
-        assert!(ran.get() == 1 && next > clock.now());
+        let task = with_the_runner.recv().unwrap();
+        let run = spawn(move || task.run());
+        let returned = timer.shutdown_now().len();
+        run.join().unwrap();
+        assert_eq!(returned + ran.get(), 1);
+        returned == 1
     });
+}
+
+fn zero_delay_against_a_busy_driver(follows_another: bool) {
+    let (clock, woken, ran) = (ManualClock::new(), Count::default(), Count::default());
+    let (timer, mut driver) = Timer::builder().clock(clock.clone()).manual().unwrap();
+    // With one due now and one soon after, the driver is busy.
+    timer.schedule(MS, || ()).unwrap();
+    timer.schedule(MS + MS / 10, || ()).unwrap();
+    clock.advance(MS);
+    driver.turn();
+    timer.schedule(MS / 5, || ()).unwrap();
+    clock.advance(MS / 10);
+    if follows_another {
+        timer.schedule(Duration::ZERO, || ()).unwrap();
+    }
+    driver.set_waker(woken.waker());
+    let task = ran.task();
+    let schedule = elsewhere(&timer, |timer| timer.schedule(Duration::ZERO, task).unwrap());
+    let mut next = driver.turn().unwrap();
+    schedule.join().unwrap();
+    if woken.get() > 0 || next <= clock.now() {
+        next = driver.turn().unwrap();
+    }
+    assert!(ran.get() == 1 && next > clock.now());
+}
+
+#[test]
+fn a_zero_delay_against_a_busy_driver_putting_off_its_next_turn() {
+    model(4, || zero_delay_against_a_busy_driver(false));
+}
+
+#[test]
+fn a_second_zero_delay_against_the_same() {
+    model(4, || zero_delay_against_a_busy_driver(true));
 }

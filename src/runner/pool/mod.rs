@@ -162,6 +162,9 @@ impl Shared {
             }
             if state.queue.is_empty() {
                 state.queue.shrink_to(QUEUE_KEPT);
+                // The room that was made for blocked workers goes as they do, or tasks that compute would fill it.
+                let limit = state.workers.busy() - 1 + sync::cores();
+                state.workers.limit_to(limit);
             }
             if !wait_for_call(id, &mut state) {
                 return state.workers.remove(id);

@@ -14,19 +14,21 @@ use crossbeam_utils::CachePadded;
 use limit::Limit;
 use pages::{EntryGuard, Pending};
 use queued::Batches;
-pub(super) use queued::{DueWork, Listed, QueuedTask};
-use state::{Change, Due, State};
-pub(super) use state::{DueBuffers, Turn};
+pub(super) use queued::{DueWork, QueuedBatch, QueuedTask};
+pub(super) use state::{Buffers, Turn};
+use state::{Change, Collector, State};
+use wall::Watch;
 pub(super) use work::{Body, Calendar, Closure, NextRun, Work};
 
 use super::common::Common;
 use super::shard::{Shard, ShardState, Shards};
 use super::waiters::Waiters;
-use crate::clock::{Clock, Deadline, Moment, NEVER_TICK, Nanos, When};
+use crate::clock::{Clock, Deadline, NEVER_TICK, Nanos, When};
 use crate::error::Rejected;
 use crate::sync::SpinGuard;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use crate::task::TaskId;
+use crate::wheel::Key;
 
 /// How a deadline stands to the time at which it is set.
 #[derive(Clone, Copy, PartialEq)]
@@ -141,7 +143,7 @@ impl Tasks {
         }
         drop(state);
         common.wake_driver_by(published);
-        if change.wall_is_new || (timing == Timing::Now && common.batches_turns && common.alarm.make_urgent()) {
+        if change.wall_is_new || (timing != Timing::Ahead && common.throttles && common.alarm.make_urgent()) {
             common.wake_driver();
         }
     }
@@ -197,19 +199,22 @@ impl Tasks {
         true
     }
 
-    /// Moves the task in `entry`, if any, to where it will be dropped. Returned, it would be copied at each step.
+    /// Moves the task in `entry`, if any, into `task`, where the caller drops it. A return value would be
+    /// copied again by each function on the way.
     #[inline(always)]
     fn take(&self, entry: Option<EntryGuard<'_>>, task: &mut ManuallyDrop<Option<Pending>>) -> bool {
         let Some(mut entry) = entry else { return false };
         *task = ManuallyDrop::new(entry.take());
-        self.release_room()
-    }
-
-    /// For `take_if`. With the entry still locked, whoever finds the task gone also finds its room free.
-    #[inline(always)]
-    fn release_room(&self) -> bool {
+        // With the entry still locked, so that whoever finds the task gone also finds its room free.
         self.limit.release();
         true
+    }
+
+    /// Removes a task and its timer from a shard, if it is `wanted`.
+    fn remove_if(&self, state: &mut State, key: Key, wanted: impl FnOnce(&mut Pending) -> bool) -> Option<Pending> {
+        let task = state.pages.lock(key)?.take_if(wanted).inspect(|_| self.limit.release())?;
+        state.remove(key);
+        Some(task)
     }
 
     /// Unlocks a shard that task `id` was just removed from, and drops what is left of it.
@@ -239,22 +244,22 @@ impl Tasks {
 /// Firing.
 impl Tasks {
     /// Moves the tasks that follow the wall clock, if it has stepped.
-    pub(super) fn follow_wall_clock(&self, clock: &Clock, moment: &Moment) {
+    pub(super) fn follow_wall_clock(&self, clock: &Clock) {
         for (shard, follows) in self.shards.iter().zip(&self.follows_wall).filter(|(_, flag)| flag.load(Relaxed)) {
             let mut state = shard.lock();
-            let stepped = state.deadlines.wall.take_step(clock, moment);
-            follows.store(stepped.is_some(), Relaxed);
-            let pages = if stepped == Some(true) { state.wheel().pages() } else { 0 };
+            let watch = state.deadlines.wall.watch(clock);
+            follows.store(watch != Watch::Ended, Relaxed);
+            let pages = if watch == Watch::Stepped { state.wheel().pages() } else { 0 };
             drop(state);
 
             let mut tasks = Vec::new();
-            (0..pages).for_each(|page| tasks.extend(shard.lock().wall_tasks(page, moment)));
+            (0..pages).for_each(|page| tasks.extend(shard.lock().wall_tasks(page, clock.moment())));
             // Those that the step made overdue fire in the order in which they are moved.
             tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence()));
             for (_, key) in tasks {
                 let mut state = shard.lock();
                 let State { deadlines, pages, .. } = &mut *state;
-                let tick = pages.lock(key).and_then(|mut entry| deadlines.follow_step(clock, key, &mut entry, moment));
+                let tick = pages.lock(key).and_then(|mut entry| deadlines.follow_step(clock, key, &mut entry));
                 // This is the driver, so there is nobody to tell.
                 _ = shard.publish(&state, tick.unwrap_or(NEVER_TICK));
             }
@@ -272,18 +277,18 @@ impl Tasks {
         clock: &Clock,
         (number, limit): (usize, u64),
         turn: &Turn,
-        buffers: &mut DueBuffers,
-    ) -> (Option<Listed>, Option<u64>) {
+        buffers: &mut Buffers,
+    ) -> (Option<QueuedBatch>, Option<u64>) {
         let shard = &self.shards[number];
         let mut state = shard.lock();
-        let goes_on = state.take_due(limit, &mut Due { clock, turn, shard: number, buffers });
+        let goes_on = state.take_due(limit, &mut Collector { clock, turn, shard: number, buffers });
         let batch = (!buffers.tasks.is_empty()).then(|| self.batches.insert(buffers.tasks.drain(..).collect()));
-        let next_work = shard.unlock_after_firing(state);
+        let next_work = shard.unlock_after_firing(state, true);
         (batch, goes_on.then_some(next_work))
     }
 
     /// Call when the runner has finished with every task of `batch`.
-    pub(super) fn finish(&self, batch: &Listed) {
+    pub(super) fn finish(&self, batch: &QueuedBatch) {
         if self.batches.remove(batch) {
             self.waiters.wake();
         }
@@ -314,7 +319,7 @@ impl Tasks {
         let shard = &self.shards[id.shard()];
         let mut state = shard.lock();
         let Some(next) = next else {
-            let task = state.take_if(id.key(), |_| self.release_room());
+            let task = self.remove_if(&mut state, id.key(), |_| true);
             self.unlock_and_drop(common, state, id, &mut Some((task, body)));
             return None;
         };
@@ -332,8 +337,10 @@ impl Tasks {
         let next = repeat.next.take().unwrap_or(next);
         (repeat.body, repeat.ended_in_turn) = (Some(body), *turn);
         let timing = Timing::of(&common.clock, &next.deadline);
+        // A fixed rate that has fallen behind is what the throttle is for, so that is not urgent.
+        let urgency = if next.catches_up { Timing::Ahead } else { timing };
         let change = deadlines.reset(id.key(), &mut entry?, next, timing == Timing::Overdue);
-        self.unlock_and_tell_driver(common, (id.shard(), shard), state, change, timing);
+        self.unlock_and_tell_driver(common, (id.shard(), shard), state, change, urgency);
         None
     }
 }
@@ -356,7 +363,7 @@ impl Tasks {
         for task in self.batches.all().iter().flat_map(|tasks| tasks.iter()) {
             if task.is_waiting.load(Relaxed) {
                 counts.queued += 1;
-                counts.oldest_due = Some(counts.oldest_due.map_or(task.due, |oldest| oldest.min(task.due)));
+                counts.oldest_due = Some(counts.oldest_due.map_or(task.late_from, |oldest| oldest.min(task.late_from)));
             } else {
                 counts.running += usize::from(task.is_running.load(Relaxed));
             }
@@ -373,8 +380,13 @@ impl Tasks {
     /// After [`close`](Self::close), takes back the one-shots that wait in the runner.
     pub(super) fn withdraw_queued(&self) -> Vec<QueuedTask> {
         let batches = self.batches.all();
-        let withdrawn = batches.iter().flat_map(|tasks| tasks.iter()).filter_map(QueuedTask::withdraw);
-        withdrawn.inspect(|_| (self.dequeue(), self.count_discarded()).1).collect()
+        let withdrawn: Vec<_> =
+            batches.iter().flat_map(|tasks| tasks.iter()).filter_map(QueuedTask::withdraw).collect();
+        for _ in &withdrawn {
+            self.dequeue();
+            self.count_discarded();
+        }
+        withdrawn
     }
 
     /// Drops the tasks that only a cancel would end, for as long as `nobody_can_cancel`.
@@ -387,7 +399,7 @@ impl Tasks {
     fn discard(&self, unwanted: impl Fn(u64, &mut Work) -> bool, mut take: impl FnMut(TaskId, Nanos, Work)) {
         for (number, shard) in self.shards.iter().enumerate() {
             let remove = |state: &mut State, key, tick| {
-                let task = state.take_if(key, |task| unwanted(tick, &mut task.work) && self.release_room())?;
+                let task = self.remove_if(state, key, |task| unwanted(tick, &mut task.work))?;
                 Some((TaskId::new(key, number), task))
             };
             shard.sweep(remove, |(id, Pending { deadline, work, .. })| {

@@ -186,7 +186,7 @@ struct KnownPages {
     /// The number of the last one used, and that page. Cancels tend to come in the order of scheduling, and this spares
     /// each of them two changes of a reference count.
     last: Option<(usize, Arc<CachePadded<SharedPage>>)>,
-    /// By number. These keep no memory alive.
+    /// By number. These do not keep a page's entries alive.
     all: Vec<Weak<CachePadded<SharedPage>>>,
     read_ahead: ReadAhead,
 }

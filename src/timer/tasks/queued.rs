@@ -19,7 +19,7 @@ pub(in crate::timer) struct QueuedTask {
     pub(in crate::timer) id: TaskId,
     pub(in crate::timer) deadline: Nanos,
     /// The time from which its lateness counts.
-    pub(in crate::timer) due: Nanos,
+    pub(in crate::timer) late_from: Nanos,
     /// These two are for the stats, which read them for every task, and so without the lock.
     pub(super) is_waiting: AtomicBool,
     pub(in crate::timer) is_running: AtomicBool,
@@ -28,11 +28,11 @@ pub(in crate::timer) struct QueuedTask {
 }
 
 impl QueuedTask {
-    pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, due: Nanos, work: DueWork) -> QueuedTask {
+    pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, late_from: Nanos, work: DueWork) -> QueuedTask {
         QueuedTask {
             id,
             deadline,
-            due,
+            late_from,
             is_waiting: true.into(),
             is_running: false.into(),
             work: SpinLock::new(Some(work)),
@@ -51,12 +51,12 @@ impl QueuedTask {
     /// Moves a one-shot that has not started out of the runner's reach.
     pub(super) fn withdraw(&self) -> Option<QueuedTask> {
         let work = self.take_if(|work| matches!(work, DueWork::Once(_)))?;
-        Some(QueuedTask::new(self.id, self.deadline, self.due, work))
+        Some(QueuedTask::new(self.id, self.deadline, self.late_from, work))
     }
 }
 
 /// Tasks that left a shard together, and their place in [`Batches`].
-pub(in crate::timer) struct Listed {
+pub(in crate::timer) struct QueuedBatch {
     pub(in crate::timer) tasks: Arc<[QueuedTask]>,
     place: usize,
 }
@@ -67,12 +67,12 @@ pub(super) struct Batches(Mutex<Slab<Arc<[QueuedTask]>>>);
 
 impl Batches {
     /// Call under the lock of the shard that `tasks` come from, so that they are never in neither place.
-    pub(super) fn insert(&self, tasks: Arc<[QueuedTask]>) -> Listed {
-        Listed { place: self.0.lock().insert(Arc::clone(&tasks)), tasks }
+    pub(super) fn insert(&self, tasks: Arc<[QueuedTask]>) -> QueuedBatch {
+        QueuedBatch { place: self.0.lock().insert(Arc::clone(&tasks)), tasks }
     }
 
     /// Says whether it was the last.
-    pub(super) fn remove(&self, batch: &Listed) -> bool {
+    pub(super) fn remove(&self, batch: &QueuedBatch) -> bool {
         const KEPT: usize = 1024;
         let mut batches = self.0.lock();
         batches.remove(batch.place);

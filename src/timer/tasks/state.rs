@@ -81,13 +81,8 @@ impl Deadlines {
     }
 
     /// Works out again the deadline of the task in `entry`, if that follows the wall clock. Returns its tick.
-    pub(super) fn follow_step(
-        &mut self,
-        clock: &Clock,
-        key: Key,
-        entry: &mut EntryGuard<'_>,
-        at: &Moment,
-    ) -> Option<u64> {
+    pub(super) fn follow_step(&mut self, clock: &Clock, key: Key, entry: &mut EntryGuard<'_>) -> Option<u64> {
+        let at = &clock.moment();
         let work = &mut entry.as_mut()?.work;
         let old = work.wall_deadline()?;
         let calendar = work.as_repeat().and_then(|repeat| repeat.next.as_ref()?.calendar.clone());
@@ -161,30 +156,23 @@ impl State {
         (key, Change { tick: deadline.tick, wall_is_new: deadline.wall.is_some_and(|deadline| wall.add(deadline)) })
     }
 
-    /// Removes a task and its timer if it is `wanted`.
-    pub(super) fn take_if(&mut self, key: Key, wanted: impl FnOnce(&mut Pending) -> bool) -> Option<Pending> {
-        let task = self.pages.lock(key)?.take_if(wanted)?;
-        self.remove(key);
-        Some(task)
-    }
-
     /// The wall time and key of each task in one page of the wheel whose tick a step may have made wrong.
-    pub(super) fn wall_tasks(&self, page: usize, moment: &Moment) -> impl Iterator<Item = (SystemTime, Key)> {
+    pub(super) fn wall_tasks(&self, page: usize, moment: Moment) -> impl Iterator<Item = (SystemTime, Key)> {
         let following = self.wheel().page(page).filter(|(.., flags)| flags.follows_wall);
-        following.filter_map(|(key, tick, _)| {
+        following.filter_map(move |(key, tick, _)| {
             let time = self.pages.lock(key)?.as_ref()?.work.wall_deadline()?.time;
             (tick > moment.tick || time > moment.wall).then_some((time, key))
         })
     }
 
-    /// Moves a bounded number of the tasks due by `limit` to `due`.
+    /// Moves a bounded number of the tasks due by `limit` to `out`.
     ///
     /// False if it came to one that was set during this turn: a task must not be able to keep a turn going.
-    pub(super) fn take_due(&mut self, limit: u64, due: &mut Due<'_>) -> bool {
-        if self.turn != due.turn.number {
+    pub(super) fn take_due(&mut self, limit: u64, out: &mut Collector<'_>) -> bool {
+        if self.turn != out.turn.number {
             // Whatever is set from here on, and is already due, queues behind all that was pending.
-            self.deadlines.wheel.set_now(due.turn.moment.tick);
-            (self.turn, self.first_new_sequence) = (due.turn.number, self.wheel().next_sequence());
+            self.deadlines.wheel.set_now(out.turn.moment.tick);
+            (self.turn, self.first_new_sequence) = (out.turn.number, self.wheel().next_sequence());
         }
         let (mut budget, mut goes_on) = (BUDGET, true);
         while goes_on && let Some((key, tick)) = self.deadlines.wheel.peek_due(limit, &mut budget) {
@@ -194,22 +182,22 @@ impl State {
                 // The usual kind leaves the wheel first, and its entry later, so that their cache misses overlap.
                 Some(flags) if !flags.follows_wall && !flags.repeats => {
                     self.deadlines.wheel.cancel(key);
-                    due.buffers.timers.push((key, tick, flags));
+                    out.buffers.timers.push((key, tick, flags));
                 }
                 flags => {
-                    self.take_entries(due);
-                    goes_on = flags.is_some_and(|flags| self.take_one(key, tick, flags, due));
+                    self.take_entries(out);
+                    goes_on = flags.is_some_and(|flags| self.take_one(key, tick, flags, out));
                 }
             }
         }
-        self.take_entries(due);
-        self.fired += due.buffers.tasks.len() as u64;
+        self.take_entries(out);
+        self.fired += out.buffers.tasks.len() as u64;
         goes_on
     }
 
     /// Takes the one-shots whose timers have left the wheel.
-    fn take_entries(&mut self, due: &mut Due<'_>) {
-        let mut timers = mem::take(&mut due.buffers.timers);
+    fn take_entries(&mut self, out: &mut Collector<'_>) {
+        let mut timers = mem::take(&mut out.buffers.timers);
         timers.iter().for_each(|&(key, ..)| self.pages.prefetch(key));
         for (key, tick, flags) in timers.drain(..) {
             // If the entry is empty, another thread has cancelled the task, and its key is on the way here.
@@ -218,55 +206,54 @@ impl State {
             if let Some(Pending { deadline, work, .. }) = task
                 && let Ok(closure) = work.into_once()
             {
-                due.push((key, tick, flags), deadline, DueWork::Once(closure));
+                out.push((key, tick, flags), deadline, DueWork::Once(closure));
             }
         }
-        due.buffers.timers = timers;
+        out.buffers.timers = timers;
     }
 
     /// Takes a repeat's run, or a task that follows the wall clock. False if it has to wait for another turn.
-    fn take_one(&mut self, key: Key, tick: u64, flags: Flags, due: &mut Due<'_>) -> bool {
-        let Turn { number, moment } = due.turn;
+    fn take_one(&mut self, key: Key, tick: u64, flags: Flags, out: &mut Collector<'_>) -> bool {
         if let Some(mut entry) = self.pages.lock(key)
             && let Some(Pending { work, deadline, .. }) = entry.as_mut()
         {
-            if work.wall_deadline().is_some_and(|wall| wall.time > moment.wall) {
-                self.deadlines.follow_step(due.clock, key, &mut entry, moment);
+            if work.wall_deadline().is_some_and(|wall| wall.time > out.clock.moment().wall) {
+                self.deadlines.follow_step(out.clock, key, &mut entry);
                 return true;
             }
             if let Some(repeat) = work.as_repeat() {
-                if repeat.ended_in_turn == *number {
+                if repeat.ended_in_turn == out.turn.number {
                     return false;
                 }
                 if let Some((next, body)) = repeat.next.take().zip(repeat.body.take()) {
-                    due.push((key, tick, flags), *deadline, DueWork::Repeat(Box::new((next.deadline, body))));
+                    out.push((key, tick, flags), *deadline, DueWork::Repeat(Box::new((next.deadline, body))));
                 }
                 self.deadlines.move_timer(key, NEVER_TICK, false, false);
                 return true;
             }
         }
         self.deadlines.remove(key);
-        due.buffers.timers.push((key, tick, flags));
+        out.buffers.timers.push((key, tick, flags));
         true
     }
 }
 
 /// The driver's room for what it takes from a shard. It is empty between calls.
 #[derive(Default)]
-pub(in crate::timer) struct DueBuffers {
+pub(in crate::timer) struct Buffers {
     timers: Vec<(Key, u64, Flags)>,
     pub(super) tasks: Vec<QueuedTask>,
 }
 
 /// What is being taken from one shard in one turn.
-pub(super) struct Due<'a> {
+pub(super) struct Collector<'a> {
     pub(super) clock: &'a Clock,
     pub(super) turn: &'a Turn,
     pub(super) shard: usize,
-    pub(super) buffers: &'a mut DueBuffers,
+    pub(super) buffers: &'a mut Buffers,
 }
 
-impl Due<'_> {
+impl Collector<'_> {
     #[inline(always)]
     fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos, work: DueWork) {
         let since = if flags.was_overdue { self.turn.moment.now } else { self.clock.start_of(tick).max(deadline) };

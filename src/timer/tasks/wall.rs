@@ -2,6 +2,9 @@
 //!
 //! A wall-clock deadline goes in the wheel like any other, at the monotonic time that it corresponds to. The *skew*
 //! between the two clocks changes when the wall clock steps, and the driver then works each such deadline out again.
+//!
+//! It reads the wall clock under the shard's lock each time. A reading from before a step back would make a task that
+//! was set after the step look due.
 
 use std::time::{Duration, SystemTime};
 
@@ -37,15 +40,23 @@ impl WallTasks {
         self.count -= 1;
     }
 
-    /// Whether the clock has stepped since any deadline was worked out, in which case the caller must redo them all.
-    /// `None` if there are none, and so no need to watch.
-    pub(super) fn take_step(&mut self, clock: &Clock, moment: &Moment) -> Option<bool> {
-        let (least, greatest) = self.skews.take().filter(|_| self.count > 0)?;
-        let (skew, noise) = (moment.skew(), if clock.manual().is_some() { 0 } else { NOISE });
+    /// Compares the clocks with how they stood when the deadlines were worked out.
+    pub(super) fn watch(&mut self, clock: &Clock) -> Watch {
+        let Some((least, greatest)) = self.skews.take().filter(|_| self.count > 0) else { return Watch::Ended };
+        let (skew, noise) = (clock.moment().skew(), if clock.manual().is_some() { 0 } else { NOISE });
         let stepped = skew - least > noise || greatest - skew > noise;
         self.skews = Some(if stepped { (skew, skew) } else { (least, greatest) });
-        Some(stepped)
+        if stepped { Watch::Stepped } else { Watch::Steady }
     }
+}
+
+#[derive(PartialEq)]
+pub(super) enum Watch {
+    Steady,
+    /// The caller must work out every deadline again.
+    Stepped,
+    /// No task follows the wall clock any more.
+    Ended,
 }
 
 /// Whether the wall clock has been corrected since `deadline` was worked out.

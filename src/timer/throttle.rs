@@ -15,12 +15,12 @@ const COST: u64 = 10;
 const ALLOWANCE: u64 = sync::small_in_models(16, 0) as u64 * COST;
 
 #[derive(Default)]
-pub(super) struct Batching {
+pub(super) struct Throttle {
     /// The tick on which the allowance will be whole again.
     refilled: u64,
 }
 
-impl Batching {
+impl Throttle {
     /// Counts a turn on tick `now`. If the allowance is used up, returns the tick to put the next turn off to.
     pub(super) fn spend(&mut self, now: u64) -> Option<u64> {
         self.refilled = (self.refilled.max(now) + COST).min(now + COST + ALLOWANCE);
@@ -34,8 +34,8 @@ mod tests {
 
     /// The ticks on which the driver turns in 10 s, if something falls due every `period` ticks.
     fn turns(period: u64) -> Vec<u64> {
-        let mut batching = Batching::default();
-        let next = |&now: &u64| Some(((now / period + 1) * period).max(batching.spend(now).unwrap_or(0)));
+        let mut throttle = Throttle::default();
+        let next = |&now: &u64| Some(((now / period + 1) * period).max(throttle.spend(now).unwrap_or(0)));
         std::iter::successors(Some(0), next).take_while(|&now| now < 100_000).collect()
     }
 
