@@ -40,10 +40,10 @@ impl Build {
     }
 
     /// Jobs put a second, and then run a second.
-    fn backlog(self, database: Database, put: &str, jobs: usize) -> [f64; 2] {
+    fn backlog(self, database: Database, [put, drain]: [&str; 2], jobs: usize) -> [f64; 2] {
         let put = self.run(&database, put, jobs)[0];
         analyze(&database);
-        let drain = self.run(&database, "drain", jobs)[0];
+        let drain = self.run(&database, drain, jobs)[0];
         assert_eq!(database.count("tickwheel_history"), jobs as i64);
         [put, drain]
     }
@@ -71,7 +71,7 @@ fn graphile(trial: &str, size: usize) -> Vec<f64> {
 }
 
 /// Milliseconds from a `put` on one node to the start of the run on another.
-fn latency() -> f64 {
+fn put_to_start() -> f64 {
     let (database, (started, starts)) = (postgres(), mpsc::channel());
     let _worker =
         builder(&database.address).handler(HANDLER, move |_| Ok(started.send(Instant::now())?)).start().unwrap();
@@ -87,28 +87,34 @@ fn latency() -> f64 {
 }
 
 pub fn against_graphile() -> Table {
-    let [put, drain, spread, their_put, their_drain] = medians(|| {
-        let [ours, spread] = ["put", "put-spread"].map(|put| Build::This.backlog(postgres(), put, JOBS));
+    let [put, drain, batched, spread, their_put, their_drain] = medians(|| {
+        let [ours, batched, spread] = [["put", "drain"], ["put", "drain-batched"], ["put-spread", "drain"]]
+            .map(|trials| Build::This.backlog(postgres(), trials, JOBS));
         let theirs = graphile("backlog", JOBS);
-        [ours[0], ours[1], spread[1], theirs[0], theirs[1]]
+        [ours[0], ours[1], batched[1], spread[1], theirs[0], theirs[1]]
     });
-    let latencies = medians(|| [latency(), graphile("latency", SAMPLES)[0]]);
     Table::new("tickwheel", "graphile-worker")
         .more_is_better("Drain a backlog, jobs a second", [drain, their_drain])
-        .more_is_better("The same, each of our jobs with a time of its own", [spread, their_drain])
+        .more_is_better("The same, with our `threads` and `batch` at 2,000", [batched, their_drain])
+        .more_is_better("The same, by default, each of our jobs with a time of its own", [spread, their_drain])
         .more_is_better("Put in batches of 10,000, jobs a second", [put, their_put])
+}
+
+pub fn latency() -> Table {
+    let latencies = medians(|| [put_to_start(), graphile("latency", SAMPLES)[0]]);
+    Table::new("tickwheel", "graphile-worker")
         .less_is_better("From `put` to the start on another node, median ms", latencies)
 }
 
 pub fn recurring() -> Table {
-    let rates = medians(|| BOTH.map(|build| build.backlog(postgres(), "put-recurring", JOBS / 2)[1]));
+    let rates = medians(|| BOTH.map(|build| build.backlog(postgres(), ["put-recurring", "drain"], JOBS / 2)[1]));
     Table::new("This", "0.1.0").more_is_better("PostgreSQL, 100,000 recurring jobs due together, runs a second", rates)
 }
 
 pub fn sqlite() -> Table {
     let [put, old_put, once, old_once, recurring, old_recurring] = medians(|| {
-        let [[ours, old], [recurring, old_recurring]] =
-            ["put", "put-recurring"].map(|put| BOTH.map(|build| build.backlog(Database::sqlite(), put, JOBS / 4)));
+        let [[ours, old], [recurring, old_recurring]] = ["put", "put-recurring"]
+            .map(|put| BOTH.map(|build| build.backlog(Database::sqlite(), [put, "drain"], JOBS / 4)));
         [ours[0], old[0], ours[1], old[1], recurring[1], old_recurring[1]]
     });
     Table::new("This", "0.1.0")

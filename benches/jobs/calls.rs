@@ -36,7 +36,7 @@ pub fn asynchronous() -> Table {
                     if all.wait().await.is_leader() {
                         most.fetch_max(status("Threads:") as usize, Relaxed);
                     }
-                    Ok(ran.count())
+                    ran.count()
                 }
             })
         });
@@ -48,11 +48,11 @@ pub fn asynchronous() -> Table {
         let tasks = drain(JOBS, |ran| {
             builder(&database.address).async_handler(HANDLER, move |_| {
                 let ran = Arc::clone(&ran);
-                async move { Ok(ran.count()) }
+                async move { ran.count() }
             })
         });
         let database = backlog(JOBS);
-        [tasks, drain(JOBS, |ran| builder(&database.address).handler(HANDLER, move |_| Ok(ran.count())))]
+        [tasks, drain(JOBS, |ran| builder(&database.address).handler(HANDLER, move |_| ran.count()))]
     });
     Table::new("First", "Second")
         .more_is_better("Drain with an async handler, and with a blocking one, jobs a second", rates)
@@ -108,7 +108,7 @@ pub fn history() -> Table {
         database.sql(&format!(
             "INSERT INTO tickwheel_history (job_id, shard, number, outcome, ended_at, scheduled_at, attempt, manual)
              SELECT 'job-' || n / 1000, 0, n % 1000 + 1, CASE n % 400 WHEN 0 THEN 'failed' ELSE 'succeeded' END, at, at, 1, 0
-             FROM (SELECT generate_series(1, {records}) n) numbers, LATERAL (SELECT {now} - ({records} - n) * 1000000::int8 at) times;
+             FROM (SELECT generate_series(1, {records}) n) numbers, LATERAL (SELECT {now} - ({records} - n) * 1000000::int8 AS at) times;
              ANALYZE tickwheel_history"
         ));
         (scheduler, database)

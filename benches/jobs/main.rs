@@ -18,8 +18,9 @@ use table::Table;
 
 type Section = (&'static str, fn() -> Table);
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("graphile", backlogs::against_graphile),
+    ("latency", backlogs::latency),
     ("recurring", backlogs::recurring),
     ("sqlite", backlogs::sqlite),
     ("steady", backlogs::steady),

@@ -2,6 +2,7 @@
 //!
 //! The arguments are a database's path or URL, a trial and a number of jobs.
 
+use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -18,12 +19,15 @@ pub const BATCH: usize = 10_000;
 pub fn main() {
     let [address, trial, jobs] = &env::args().skip(1).collect::<Vec<_>>()[..] else { panic!("ADDRESS TRIAL JOBS") };
     let (builder, jobs) = (builder(address), jobs.parse().unwrap());
+    let builder = if trial == "drain-batched" { builder.threads(2000).batch(2000) } else { builder };
     let hourly = Schedule::Every(FixedRate(Duration::from_secs(3600)));
     let figures = match trial.as_str() {
         "put" => vec![put(builder, jobs, once)],
         "put-spread" => vec![put(builder, jobs, |_| once(Timestamp::now()))],
         "put-recurring" => vec![put(builder, jobs, |now| Job::new(&id(), HANDLER, hourly.clone()).start_at(now))],
-        "drain" => vec![drain(jobs, |ran| builder.handler(HANDLER, move |_| Ok(ran.count()))), peak_mebibytes()],
+        "drain" | "drain-batched" => {
+            vec![drain(jobs, |ran| builder.handler(HANDLER, move |_| ran.count())), peak_mebibytes()]
+        }
         "steady" => vec![steady(builder, jobs)],
         _ => panic!("there is no trial {trial}"),
     };
@@ -64,10 +68,11 @@ pub fn put(builder: SchedulerBuilder, jobs: usize, job: impl Fn(Timestamp) -> Jo
 pub struct Runs(AtomicUsize, usize, mpsc::Sender<()>);
 
 impl Runs {
-    pub fn count(&self) {
+    pub fn count(&self) -> Result<(), Box<dyn Error + Send + Sync>> {
         if self.0.fetch_add(1, Relaxed) + 1 == self.1 {
-            self.2.send(()).unwrap();
+            self.2.send(())?;
         }
+        Ok(())
     }
 }
 

@@ -6,9 +6,11 @@ mod session;
 mod tables;
 mod transaction;
 
+#[cfg(feature = "jobs")]
+pub(super) use session::Answer;
 #[cfg(feature = "postgres")]
 pub(super) use session::Folding;
-pub(super) use session::{Answer, Columns, Dialect, Purpose, Reader, Request, Session, Statement, Value};
+pub(super) use session::{Columns, Dialect, Purpose, Reader, Request, Session, Statement, Value};
 pub(super) use tables::Tables;
 
 use self::transaction::Transactor;

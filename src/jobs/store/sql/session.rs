@@ -20,6 +20,7 @@ pub(in crate::jobs::store) struct Statement<'a> {
     pub inputs: usize,
     /// Those of the first input, then those of the second, and so on.
     pub values: Vec<Value<'a>>,
+    #[cfg_attr(not(feature = "jobs"), allow(dead_code, reason = "PostgreSQL's SQL gives the places itself"))]
     pub answer: Answer,
 }
 
