@@ -112,6 +112,15 @@ impl Promises {
         assert!(records >= std::mem::replace(&mut self.records, records), "history was erased");
     }
 
+    /// A handler that has no reason to stop still has its job.
+    pub(super) fn check_runs(&self, processes: &[Process], now: Now) {
+        let leased = processes.iter().filter(|process| now.real < process.leased_until && !self.trouble.failovers);
+        for run in leased.flat_map(|process| &process.runs).filter(|run| run.cancelled.is_none()) {
+            let (_, entry) = &self.rows[&Key { id: run.launch.job.id.as_str().into(), shard: run.launch.shard }];
+            assert!(entry.state.running_since().is_some(), "{:?} was ended behind its back: {entry:?}", run.launch);
+        }
+    }
+
     /// Called when every node has done all that it can at this time.
     pub(super) fn check_at_rest(&self, processes: &[Process], now: Now) {
         for run in processes.iter().flat_map(|process| &process.runs).filter(|_| self.is_calm()) {

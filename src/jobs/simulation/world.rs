@@ -125,6 +125,7 @@ impl World {
 
     fn check_store(&mut self) {
         self.store.with(|tables| self.promises.check_store(tables));
+        self.promises.check_runs(&self.processes, self.now());
     }
 
     /// Says whether any had something to do.
