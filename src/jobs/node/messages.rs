@@ -55,6 +55,7 @@ pub(in crate::jobs) enum Event {
     /// Each launch has exactly one.
     Ended(RunId, Ending),
     /// These handlers can run nothing more.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     Retired(Vec<usize>),
     /// Start nothing more, and leave once the runs have ended.
     Stop,
