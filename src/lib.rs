@@ -3,8 +3,9 @@
 //! | You want | Use | Feature |
 //! |---|---|---|
 //! | deadlines in your own event loop, with no thread or clock | [`Wheel`] | none; `no_std` with `alloc` |
+//! | the same in `Instant`s, or by your own key | [`InstantWheel`], [`ExpiringMap`]; see the [`wheel_guide`] | `std` |
 //! | closures run later, once or repeatedly | [`Timer`]; see the [`guide`] | `std` (default) |
-//! | async sleeps, timeouts and intervals on any executor | [`time`] | `std`; `stream`, `hyper` |
+//! | async sleeps, timeouts and intervals on any executor | [`time`] | `std`; `tokio`, `tower`, `hyper`, `stream`, `test-util` |
 //! | closures run on a calendar | `cron` | `cron` |
 //! | jobs that survive restarts, on one node or many | `jobs` | `jobs`, `postgres` |
 //!
