@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::error::Error;
-use super::format::{StoredSpec, decode, encode, storable};
+use super::format::{StoredSpec, decode, encode, encode_with_names, storable};
 use super::job::{Job, check_name};
 
 /// A change that you make in your own transaction, with any driver.
@@ -87,7 +87,11 @@ enum Payload {
 impl Stored {
     /// The names are not made ASCII. If the database's encoding cannot hold one, it is the caller's insert that fails.
     fn text(&self, id: &str, handler: &str) -> String {
-        format!("[{},{}]\n{id}", encode(self), serde_json::Value::from(handler))
+        let body = match self {
+            Stored::Put { spec, .. } if !spec.has_ascii_names() => encode_with_names(self),
+            _ => encode(self),
+        };
+        format!("[{body},{}]\n{id}", encode_with_names(&handler))
     }
 }
 

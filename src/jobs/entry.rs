@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::format::{StoredSpec, decode, encode};
+use super::format::{StoredSpec, decode, encode, encode_with_names};
 use super::job::Job;
 use super::record::Outcome;
 use super::report::Report;
@@ -108,7 +108,7 @@ impl Unreadable {
 }
 
 pub(super) fn definition(job: &Job, group: Option<String>) -> Definition {
-    let spec = encode(&StoredSpec::of(&job.spec));
+    let spec = encode_with_names(&StoredSpec::of(&job.spec));
     Definition { handler: job.handler.clone(), group, spec, payload: job.payload.clone() }
 }
 

@@ -89,6 +89,10 @@ enum StoredOverlap {
 }
 
 impl StoredSpec {
+    pub(super) fn has_ascii_names(&self) -> bool {
+        self.then.iter().all(|id| id.is_ascii())
+    }
+
     pub(super) fn of(spec: &Spec) -> StoredSpec {
         let schedule = match &spec.schedule {
             Schedule::Once(at) => StoredSchedule::Once(*at),
@@ -198,7 +202,7 @@ pub(super) fn storable(mut job: Job) -> Result<Job, Error> {
 
 /// In ASCII, because a database whose encoding lacked one of the characters would refuse the whole commit.
 pub(super) fn encode(value: &impl Serialize) -> String {
-    let json = serde_json::to_string(value).expect("only a zone can fail to encode, and `storable` refuses those");
+    let json = encode_with_names(value);
     if json.is_ascii() {
         return json;
     }
@@ -206,6 +210,12 @@ pub(super) fn encode(value: &impl Serialize) -> String {
         _ = if unit < 0x80 { ascii.write_char(char::from(unit as u8)) } else { write!(ascii, "\\u{unit:04x}") };
         ascii
     })
+}
+
+/// For what has the ids of other jobs. If the database's encoding cannot hold one, it then refuses the put, and not
+/// the commit in which a node triggers that job.
+pub(super) fn encode_with_names(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("only a zone can fail to encode, and `storable` refuses those")
 }
 
 pub(super) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {

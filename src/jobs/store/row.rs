@@ -49,7 +49,7 @@ pub(in crate::jobs) struct Row {
 pub(in crate::jobs) struct Definition {
     pub handler: String,
     pub group: Option<String>,
-    /// JSON, in ASCII.
+    /// JSON.
     pub spec: String,
     pub payload: Vec<u8>,
 }
