@@ -195,8 +195,7 @@ impl Sleeps {
         while due.len() < most
             && let Some(sleep) = wheel.take_due(limit, &mut budget)
         {
-            // Waking writes to the task, which has not been in any cache since it went to sleep.
-            branches::prefetch_write_data::<(), 0>(sleep.value.data());
+            prefetch_task(&sleep.value);
             due.push((sleep.deadline, sleep.value));
         }
         let next_work = shard.unlock_after_firing(wheel, matches!(by, WokenBy::Driver(_)));
@@ -242,6 +241,15 @@ impl Sleeps {
         for shard in self.shards.iter() {
             shard.sweep(|wheel, key, _| wheel.cancel(key), |waker| common.catcher.call(None, || waker.wake()));
         }
+    }
+}
+
+/// A task has not been in any cache since it went to sleep. A waker points to its header, which waking writes to, and
+/// executors keep the future just behind that.
+#[inline]
+fn prefetch_task(waker: &Waker) {
+    for line in 0..4 {
+        branches::prefetch_write_data::<(), 0>(waker.data().wrapping_byte_add(64 * line));
     }
 }
 
