@@ -66,12 +66,14 @@ fn repair(
     kept: usize,
     names: &[(NodeId, String)],
 ) -> Result<Maintained, Error> {
-    let now = clock.wall();
-    let mut rows = store.stranded(later(now, CLOCK_JITTER), ROWS)?;
+    let mut rows = store.stranded(later(clock.wall(), CLOCK_JITTER), ROWS)?;
     let mut done = Maintained { more: rows.len() >= ROWS, ..Maintained::default() };
     if rows.is_empty() {
         return Ok(done);
     }
+    // By a reading from before a slow search, the rows that were written meanwhile would show a step back.
+    clock.peek(store)?;
+    let now = clock.wall();
     rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     let plans = rows.into_iter().map(|row| match Entry::read(row) {
         Ok(entry) => {
@@ -99,4 +101,37 @@ fn prune(store: &mut dyn Connection, clock: &Clock, age: Duration, elapsed: Dura
     }
     // A first reading has nothing to be checked against.
     Ok(stored.is_some() && store.prune(earlier(new.trusted, age), ROWS)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::jobs::command::Edit;
+    use crate::jobs::plan::Planner;
+    use crate::jobs::{Job, Schedule, Store};
+    use crate::{Cadence, ManualClock};
+
+    #[test]
+    fn a_slow_search_is_not_taken_for_a_step_back() {
+        let (store, manual) = (Store::memory(), ManualClock::new());
+        let clock = Clock::new(Some(manual.clone()));
+        let (mut caller, mut node) = (store.0.connection(), store.0.connection());
+        let hourly = Schedule::Every(Cadence::FixedRate(Duration::from_secs(3600)));
+        let put = Edit::Put(Box::new(Job::new("job", "handler", hourly)));
+        caller.begin().unwrap();
+        let row = thread::scope(|scope| {
+            scope.spawn(|| repair(&mut *node, &clock, 1, &[]).unwrap());
+            // Time for it to read the clock, and wait for the transaction.
+            thread::sleep(Duration::from_millis(100));
+            manual.advance(Duration::from_secs(5));
+            let planner = Planner { group: None, retention: Retention::default(), now: clock.wall() };
+            let (row, _) = planner.plan_as_new(&[(0, ("job", &put))]);
+            caller.insert(std::slice::from_ref(&row)).unwrap();
+            caller.commit().unwrap();
+            row
+        });
+        assert_eq!(caller.read(&["job"]).unwrap()[0].progress, row.progress);
+    }
 }

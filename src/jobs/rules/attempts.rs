@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::change::Change;
+use super::change::{CLOCK_JITTER, Change};
 use crate::Cadence;
 use crate::jobs::job::Job;
 use crate::jobs::record::Outcome;
@@ -32,6 +32,10 @@ pub(in crate::jobs) struct Ending {
 /// It is, whenever a start is due and there is nothing to record, even if all the time since counts as a misfire. That
 /// depends only on the row, so everyone who reads it agrees, and most runs need no write of their own to start.
 pub(in crate::jobs) fn started_by_claim(job: &Job, state: &State, at: Timestamp) -> Option<State> {
+    // Either the clock has gone back or the claim was slow, and only a new reading can tell which.
+    if state.counted_at > Some(later(at, CLOCK_JITTER)) {
+        return None;
+    }
     let mut change = Change::new(job, state.clone(), at);
     change.misfire(earlier(at, job.spec.misfire_threshold));
     change.admit(at);

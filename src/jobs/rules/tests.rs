@@ -247,6 +247,17 @@ fn a_step_back_repeats_a_cron_run_only_if_it_is_over_three_hours() {
 }
 
 #[test]
+fn a_slow_claim_is_not_taken_for_a_step_back() {
+    let job = Job::new("job", "handler", Schedule::Every(Cadence::FixedRate(HOUR))).misfire(Misfire::RunAll);
+    let mut books = Books::new(&job, at(0));
+    books.now = at(180);
+    books.claim(false);
+    books.end(Outcome::Succeeded);
+    assert_eq!(started_by_claim(&books.job, &books.state, at(179)), None);
+    assert_eq!(started_by_claim(&books.job, &books.state, at(180)).unwrap().next, Some(at(240)));
+}
+
+#[test]
 fn a_caller_whose_clock_lags_does_not_bring_noon_round_again() {
     let mut books = Books::new(&cron("0 12 * * *", TimeZone::UTC), at(0));
     books.now = at(720);
