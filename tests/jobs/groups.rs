@@ -68,4 +68,15 @@ on_both_stores!(
             assert!(ids.len() == 50 && ids.iter().all(|id| id[..3] == ids[0][..3]), "{ids:?}");
         }
     }
+
+    fn a_job_that_leaves_the_list_and_comes_back_repeats_nothing_since_its_start(world: &World) {
+        let node = world.node();
+        let jobs = [every("rate", "quick", 10), cron("cron", "quick", "0/10 * * * * ?")].map(|job| job.start_at(at(0)));
+        node.sync("app", jobs.clone()).unwrap();
+        world.run_to(11);
+        node.sync("app", []).unwrap();
+        node.sync("app", jobs).unwrap();
+        world.run_to(21);
+        assert_eq!(["rate", "cron"].map(|id| world.runs(id)), [[0.0, 10.0, 20.0]; 2]);
+    }
 );

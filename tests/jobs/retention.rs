@@ -72,4 +72,21 @@ on_both_stores!(
         world.run_to(world.now() + 1.0);
         assert_eq!(world.runs("job"), [0.0]);
     }
+
+    fn a_recurring_job_that_has_ended_and_aged_out_does_not_run_again(world: &World) {
+        let node = world.node();
+        let since_end = Job::new("end", "quick", Schedule::Every(SinceEnd(secs(2))));
+        let jobs = [every("rate", "quick", 2), cron("cron", "quick", "0/2 * * * * ?"), since_end];
+        let jobs = jobs.map(|job| job.start_at(at(2)).end_at(at(5)));
+        node.put_all(jobs.clone()).unwrap();
+        world.run_to(6);
+        prune_at(world, 8.0 * DAY);
+        assert_eq!(node.ids().len(), 0);
+        node.put_all(jobs).unwrap();
+        node.put(every("unended", "quick", DAY).start_at(at(2))).unwrap();
+        world.run_to(world.now() + 1.0);
+        assert_eq!(["rate", "cron", "end"].map(|id| world.runs(id)), [[2.0, 4.0]; 3]);
+        assert_eq!(node.story("rate"), ["2..4 missed"]);
+        assert_eq!(world.runs("unended"), [7.0 * DAY + 2.0]);
+    }
 );

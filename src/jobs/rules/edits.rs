@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::change::{CLOCK_JITTER, Change, Dropped, first_on_grid};
 use crate::Cadence;
 use crate::jobs::job::{Job, Misfire, Overlap};
-use crate::jobs::schedule::{Schedule, Span, earlier, later};
+use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later};
 use crate::jobs::state::Waiting;
 use crate::jobs::timetable::Timetable;
 
@@ -39,7 +39,7 @@ impl<'a> Change<'a> {
         if spec.recurs() {
             // The past belongs to the old schedule, unless the job now asks for it. So does what a node has taken
             // from that, even if this caller's clock has yet to get there.
-            let asks_for_past = spec.start_at.is_some() && (!was_there || old.start_at != spec.start_at);
+            let asks_for_past = spec.start_at.is_some() && old.start_at != spec.start_at;
             // But a cadence never waits for a clock that has gone back.
             let is_near = |last: &Timestamp| spec.schedule.cadence().is_none() || *last <= later(now, CLOCK_JITTER);
             let from = self.state.last.filter(is_near).map_or(now, |last| last.max(now));
@@ -63,13 +63,25 @@ impl<'a> Change<'a> {
         }
         (self.job, self.timetable) = (new, timetable);
         (self.state.next, self.state.removed, self.state.spent) = (first, false, false);
-        if spec.is_once()
-            && spec.misfire != Misfire::RunAll
-            && let Some(at) = self.state.next.take_if(|at| *at < forgotten_before)
+        if spec.misfire != Misfire::RunAll
+            && self.may_have_finished_before(forgotten_before)
+            && let Some(all) = self.take_due(now)
         {
-            self.give_up(Span::single(at), Dropped::Missed);
+            self.give_up(all, Dropped::Missed);
+            self.state.next = None;
         }
         self.note_lateness();
+    }
+
+    /// Whether a job with this schedule could have had all its runs by a time.
+    fn may_have_finished_before(&self, time: Timestamp) -> bool {
+        let Some(first) = self.state.next.filter(|&first| first < time) else { return false };
+        match self.spec().schedule.cadence() {
+            Some(Cadence::SinceStart(period) | Cadence::SinceEnd(period)) => {
+                self.spec().end_at.is_some_and(|end| end < later(time, period))
+            }
+            _ => self.timetable.after(self.timetable.span(first, just_before(time)).last).is_none(),
+        }
     }
 
     fn call_off_retry(&mut self) {
