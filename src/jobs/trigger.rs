@@ -9,6 +9,7 @@ use std::{fmt, future, mem};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use slab::Slab;
 
 use super::clock::Clock;
 use super::error::{Cause, Error, Retry};
@@ -46,7 +47,13 @@ pub(super) struct Signal {
     pub times_out: OnceLock<Instant>,
     /// The handler has been told to give up, so its return says nothing of whether the work was done.
     noticed: AtomicBool,
-    wakers: Mutex<Vec<Waker>>,
+    wakers: Mutex<Slab<Waker>>,
+}
+
+/// One future's place among those that a cancellation wakes. A long run may make and drop any number of them.
+pub(super) struct Listener {
+    signal: Arc<Signal>,
+    place: Option<usize>,
 }
 
 impl Signal {
@@ -56,7 +63,7 @@ impl Signal {
 
     pub(super) fn cancel(&self, why: Cancel) {
         if why == Cancel::TimedOut { &self.timed_out } else { &self.unwanted }.store(true, SeqCst);
-        let wakers = mem::take(&mut *self.wakers.lock());
+        let wakers: Vec<_> = self.wakers.lock().iter().map(|(_, waker)| waker.clone()).collect();
         wakers.into_iter().for_each(Waker::wake);
     }
 
@@ -81,12 +88,32 @@ impl Signal {
         }
         self.was_noticed() || self.has_timed_out()
     }
+}
 
-    pub(super) fn wake_on_cancel(&self, waker: &Waker) {
-        let mut wakers = self.wakers.lock();
-        if !wakers.iter().any(|known| known.will_wake(waker)) {
-            wakers.push(waker.clone());
-        }
+impl Listener {
+    pub(super) fn new(signal: &Arc<Signal>) -> Listener {
+        Listener { signal: Arc::clone(signal), place: None }
+    }
+
+    pub(super) fn wake_on_cancel(&mut self, waker: &Waker) {
+        let mut wakers = self.signal.wakers.lock();
+        let old = match self.place {
+            Some(place) if wakers[place].will_wake(waker) => None,
+            Some(place) => Some(mem::replace(&mut wakers[place], waker.clone())),
+            None => {
+                self.place = Some(wakers.insert(waker.clone()));
+                None
+            }
+        };
+        // A waker may own a task that has another listener.
+        drop((wakers, old));
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let waker = self.place.map(|place| self.signal.wakers.lock().remove(place));
+        drop(waker);
     }
 }
 
@@ -146,8 +173,9 @@ impl Trigger {
     /// Completes once [`is_cancelled`](Self::is_cancelled) is true, on any executor. An async handler's own future is
     /// dropped then, so this is for the tasks that it has spawned, and for blocking handlers that wait on futures.
     pub async fn cancelled(&self) {
+        let mut listener = Listener::new(&self.signal);
         future::poll_fn(|context| {
-            self.signal.wake_on_cancel(context.waker());
+            listener.wake_on_cancel(context.waker());
             if self.is_cancelled() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;

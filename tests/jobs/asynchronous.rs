@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::future;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake};
 use std::thread;
 
 use tickwheel::jiff::Timestamp;
@@ -210,4 +212,15 @@ fn cancelled_wakes_a_task_that_the_handler_started() {
         trigger.cancel();
         task.await.unwrap();
     });
+}
+
+#[test]
+fn a_wait_for_cancellation_that_is_dropped_keeps_nothing_of_its_task() {
+    struct Task;
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+    let (trigger, task) = (Trigger::for_test(&manual("job", "none"), at(0)), Arc::new(Task));
+    assert!(pin!(trigger.cancelled()).poll(&mut Context::from_waker(&Arc::clone(&task).into())).is_pending());
+    assert_eq!(Arc::strong_count(&task), 1);
 }

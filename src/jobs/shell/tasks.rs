@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::attempt::{Attempt, HandlerResult, as_handler};
 use crate::jobs::error::describe;
-use crate::jobs::trigger::{Signal, Trigger};
+use crate::jobs::trigger::{Listener, Signal, Trigger};
 
 pub(in crate::jobs) type Async =
     Arc<dyn Fn(Trigger) -> Pin<Box<dyn Future<Output = HandlerResult> + Send>> + Send + Sync>;
@@ -42,12 +42,13 @@ pub(super) fn future_of(attempt: Attempt, handler: Async) -> SharedFuture {
 }
 
 pub(super) fn spawn(runtime: &Handle, future: Arc<SharedFuture>, signal: Arc<Signal>) {
+    let mut listener = Listener::new(&signal);
     runtime.spawn(poll_fn(move |context| {
         let mut future = future.lock();
         if let Some(run) = future.as_mut().filter(|_| !signal.notice())
             && run.as_mut().poll(context).is_pending()
         {
-            signal.wake_on_cancel(context.waker());
+            listener.wake_on_cancel(context.waker());
             if !signal.notice() {
                 return Poll::Pending;
             }
