@@ -10,7 +10,7 @@ use super::rules::Recorded;
 pub(super) enum Report {
     /// It has been committed.
     Recorded(Box<Recorded>),
-    /// A `Once` was put for a time further back than the retention.
+    /// A job was put whose last time is further back than the retention.
     TooOld {
         id: String,
     },
@@ -23,6 +23,9 @@ pub(super) enum Report {
         reason: String,
     },
     NoFollower {
+        id: String,
+    },
+    FollowerSkipped {
         id: String,
     },
     Unserved {
@@ -66,7 +69,7 @@ impl Report {
             }
             Report::TooOld { id } => warn!(
                 job = id,
-                "the job's time is further back than the history, so it may have run and is not run now; \
+                "the job's last time is further back than the history, so it may have run and is not run now; \
                  Misfire::RunAll would run it"
             ),
             Report::Unreadable { id, cause } => error!(job = &**id, cause, "the job cannot be read, and is set aside"),
@@ -74,6 +77,9 @@ impl Report {
                 error!(number, reason, "a command cannot be read, and is set aside")
             }
             Report::NoFollower { id } => warn!(job = id, "a job was to follow another, but cannot be found or read"),
+            Report::FollowerSkipped { id } => {
+                warn!(job = id, "a job was to follow another, but is busy, and its overlap policy skipped that")
+            }
             Report::Unserved { handler } => warn!(handler, "jobs are due, but no node has their handler"),
             Report::DatabaseAway(error) => warn!(%error, "the scheduler cannot use its database; retrying"),
             Report::DatabaseBack => info!("the scheduler has its database back"),

@@ -96,11 +96,13 @@ impl Editor<'_> {
             store.close_commands(&applied, &refused)?;
             // Their jobs could not be claimed meanwhile.
             effects.wakes |= !commands.is_empty();
-            let failed = edits
-                .iter()
-                .zip(answers)
-                .filter(|((_, edit), answer)| matches!(edit, Edit::Trigger) && answer.is_err());
-            effects.reports.extend(failed.map(|((id, _), _)| Report::NoFollower { id: (*id).to_owned() }));
+            effects.reports.extend(edits.iter().zip(answers).filter_map(|(&(id, edit), answer)| {
+                match (edit, answer) {
+                    (Edit::Trigger, Ok(false)) => Some(Report::FollowerSkipped { id: id.to_owned() }),
+                    (Edit::Trigger, Err(_)) => Some(Report::NoFollower { id: id.to_owned() }),
+                    _ => None,
+                }
+            }));
             effects
                 .reports
                 .extend(refused.into_iter().map(|(number, reason)| Report::RefusedCommand { number, reason }));

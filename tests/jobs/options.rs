@@ -181,6 +181,15 @@ on_both_stores!(
         world.run_to(13);
         assert_eq!(world.runs("job"), [2.0, 2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 5.0, 8.0, 10.0, 10.0]);
     }
+
+    fn a_child_that_its_overlap_policy_skips_is_logged(world: &World) {
+        let node = world.node();
+        let parents = ["a", "b"].map(|id| once(id, "quick", 1).then("child"));
+        node.put_all(parents.into_iter().chain([manual("child", "held").overlap(Overlap::Skip)])).unwrap();
+        world.run_to(2);
+        assert_eq!((world.runs("child").len(), node.story("child")), (1, vec!["1..1 skipped".to_owned()]));
+        assert!(world.log.has(&["WARN", "child", "overlap"]), "{}", world.log);
+    }
 );
 
 #[test]

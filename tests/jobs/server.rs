@@ -61,8 +61,13 @@ fn an_error_message_that_the_database_cannot_encode_is_kept_and_stalls_nothing()
     let mut world = World::new(database);
     let node = world.node_with(&["quick"], |builder| builder.handler("bad", |_| Err("任务 → 🙂".into())));
     node.put_all([once("bad", "bad", 1), once("good", "quick", 2)]).unwrap();
+    // The commit of its success would have to name the follower.
+    let parent = once("parent", "quick", 1).then("任务");
+    let (command, mut client) = (Command::put(parent.clone()).unwrap(), world.database.client());
+    let refused = (node.put(parent).is_err(), client.execute(Command::SQL, &[&command.as_str()]).is_err());
     world.run_to(3);
     world.database.address = address;
+    assert_eq!(refused, (true, true));
     assert_eq!([node.story("bad"), node.story("good")], [["1 failed: 任务 → 🙂"], ["2 succeeded"]]);
 }
 
