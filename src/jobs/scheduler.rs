@@ -225,7 +225,8 @@ impl Scheduler {
     ///
     /// # Errors
     ///
-    /// As [`shutdown`](Self::shutdown).
+    /// As [`shutdown`](Self::shutdown), but until `grace` or the lease runs out it keeps trying to record the runs that
+    /// have finished.
     pub fn shutdown_within(&self, grace: Duration) -> Result<(), Error> {
         block_on(self.0.shutdown_within(grace))
     }

@@ -110,6 +110,9 @@ pub(super) struct About {
     pub handlers: Vec<String>,
     pub started_at: Timestamp,
     pub stopping: bool,
+    /// The length of its lease.
+    #[serde(default, with = "jiff::fmt::serde::unsigned_duration::optional")]
+    pub lease: Option<Duration>,
 }
 
 impl About {
@@ -118,7 +121,7 @@ impl About {
     }
 
     pub(super) fn status(self) -> NodeStatus {
-        let About { name, handlers, started_at, stopping } = self;
+        let About { name, handlers, started_at, stopping, .. } = self;
         NodeStatus { name, handlers, started_at, stopping }
     }
 }

@@ -1,7 +1,7 @@
 //! Clocks that are wrong, are corrected or disagree.
 
 use tickwheel::cron::Cron;
-use tickwheel::jiff::tz::TimeZone;
+use tickwheel::jiff::{Timestamp, tz::TimeZone};
 use tickwheel::{ManualClock, Timer};
 
 use crate::world::*;
@@ -111,5 +111,35 @@ on_both_stores!(
         (3..=5).for_each(|hour| world.jump_to(f64::from(hour) * HOUR));
         assert_eq!([world.runs("kept"), world.runs("put again")], [[4.0 * HOUR]; 2]);
         assert_eq!(world.starts("kept"), [4.0 * HOUR]);
+    }
+
+    fn a_step_back_does_not_lengthen_the_lease_of_a_dead_node(world: &World) {
+        let dead = world.node_with(&["held"], |builder| builder.lease(secs(2)));
+        dead.put(once("job", "held", 0)).unwrap();
+        wait_until(|| {
+            world.settle();
+            world.held().len() == 1
+        });
+        world.kill(&dead);
+        // As the database sees a lease that was renewed just before its clock went back 12 hours.
+        let expires_at = (Timestamp::now() + secs(12.0 * HOUR)).as_nanosecond();
+        world.database.sql(&format!("UPDATE tickwheel_nodes SET expires_at = {expires_at}"));
+        let _node = world.node();
+        wait_until(|| {
+            world.run_to(world.now() + 1.0);
+            world.runs("job").len() >= 2
+        });
+        world.release();
+    }
+
+    fn a_passing_error_that_takes_a_job_past_its_end_does_not_finish_it(world: &World) {
+        let node = world.node();
+        node.put(cron("job", "quick", "0/10 * * * * ?").end_at(at(25)).misfire(Misfire::Skip)).unwrap();
+        world.run_to(1);
+        world.set_clock(30.0 * DAY);
+        world.run_to(30.0 * DAY + 0.5);
+        world.set_clock(1.5);
+        world.run_to(30);
+        assert_eq!(world.runs("job"), [10.0, 20.0]);
     }
 );

@@ -165,4 +165,40 @@ on_both_stores!(
         timer.schedule(secs(0), task).unwrap();
         is_done.recv_timeout(PATIENCE).unwrap().unwrap();
     }
+
+    fn the_grace_is_used_to_record_a_run_that_ended_while_the_database_failed(world: &World) {
+        let (node, client) = (world.node(), world.client());
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        world.database.sql("ALTER TABLE tickwheel_history RENAME TO away");
+        world.release();
+        let scheduler = Scheduler::clone(&node);
+        let stopping = thread::spawn(move || scheduler.shutdown_within(PATIENCE));
+        wait_until(|| client.nodes().unwrap().iter().any(|node| node.stopping));
+        world.run_to(2);
+        world.database.sql("ALTER TABLE away RENAME TO tickwheel_history");
+        wait_until(|| {
+            world.run_to(world.now() + 0.5);
+            stopping.is_finished()
+        });
+        stopping.join().unwrap().unwrap();
+        assert_eq!(client.story("job"), ["0 succeeded"]);
+    }
+
+    fn a_database_that_keeps_failing_is_reported_when_the_grace_ends(world: &World) {
+        let (started, has_started) = mpsc::channel();
+        let handler = move |trigger: &Trigger| {
+            started.send(())?;
+            wait_until(|| trigger.is_cancelled());
+            Ok(())
+        };
+        let builder = Scheduler::builder(world.database.store()).handler("long", handler).lease(secs(600));
+        let scheduler = builder.start().unwrap();
+        scheduler.put(Job::new("job", "long", Schedule::Once(Timestamp::now()))).unwrap();
+        has_started.recv_timeout(PATIENCE).unwrap();
+        world.database.sql("ALTER TABLE tickwheel_nodes RENAME TO away");
+        let stopping = thread::spawn(move || scheduler.shutdown_within(secs(0.3)));
+        wait_until(|| stopping.is_finished());
+        assert!(stopping.join().unwrap().unwrap_err().to_string().contains("tickwheel_nodes"));
+    }
 );

@@ -18,7 +18,7 @@ const ABANDONED: Duration = Duration::from_secs(3);
 pub(super) struct Lease {
     pub id: Option<NodeId>,
     next_id: NodeId,
-    length: Duration,
+    pub length: Duration,
     /// In real time. It is counted from when the renewal was asked for, so the database cannot end it sooner.
     pub until: Instant,
     /// When the last renewal was asked for, unless another is wanted at once.

@@ -163,6 +163,11 @@ impl Node {
         self.runs.handlers > 0
     }
 
+    /// A run counts until its end has been committed.
+    pub(in crate::jobs) fn has_runs(&self) -> bool {
+        self.runs.len() > 0
+    }
+
     /// Whether it is stopping, and has written all that it can until another handler returns.
     pub(in crate::jobs) fn has_handed_back(&self) -> bool {
         let is_idle = |connection: &ConnectionState| !connection.is_busy && connection.failure.is_none();
@@ -463,6 +468,7 @@ impl Node {
                 handlers: self.queues.names().map(ToString::to_string).collect(),
                 started_at: self.started_at.unwrap_or(now.wall),
                 stopping,
+                lease: Some(self.lease.length),
             };
             self.lease.heartbeat(about, attends, now)
         });

@@ -97,6 +97,8 @@ impl Heartbeat {
         };
         store.expire(node)?;
         let nodes = live_nodes(store)?;
+        let others = nodes.iter().filter(|(id, _)| *id != node);
+        store.limit_leases(&others.filter_map(|(id, about)| Some((*id, about.lease?))).collect::<Vec<_>>())?;
 
         let handlers = if self.attends { self.about.handlers } else { Vec::new() };
         let names: Vec<_> = handlers.iter().map(|handler| format!("attendance:{handler}")).collect();

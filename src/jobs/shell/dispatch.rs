@@ -84,7 +84,9 @@ struct State {
 struct Waiter {
     reply: Reply<()>,
     waits_for_handlers: bool,
-    /// It stops waiting for them once they have been abandoned, at this time or later.
+    /// A failed request does not end its wait while there are ends to record: those runs would be repeated.
+    is_in_grace: bool,
+    /// It stops waiting for either once the runs have been abandoned, at this time or later.
     gives_up_at: Option<Instant>,
 }
 
@@ -193,10 +195,13 @@ impl Shell {
         let now = now(&self.clocks.clock);
         match &event {
             Event::Ended(run, _) => _ = state.running.remove(run),
-            Event::Abandon => state
-                .waiters
-                .iter_mut()
-                .for_each(|waiter| waiter.waits_for_handlers &= waiter.gives_up_at.is_none_or(|at| now.real < at)),
+            Event::Abandon => {
+                for waiter in
+                    state.waiters.iter_mut().filter(|waiter| waiter.gives_up_at.is_some_and(|at| at <= now.real))
+                {
+                    (waiter.waits_for_handlers, waiter.is_in_grace) = (false, false);
+                }
+            }
             _ => {}
         }
         let actions = match (event, &state.stopped) {
@@ -305,10 +310,9 @@ impl Shell {
         for waiter in mem::take(&mut state.waiters) {
             let waits = state.node.has_handlers_running() && waiter.waits_for_handlers;
             let handed_back = || state.node.has_handed_back().then_some(Ok(()));
-            let answer = state
-                .stopped
-                .clone()
-                .or_else(|| if waits { None } else { failed.clone().map(Err).or_else(handed_back) });
+            let failed = failed.clone().filter(|_| !(waiter.is_in_grace && state.node.has_runs()));
+            let answer =
+                state.stopped.clone().or_else(|| if waits { None } else { failed.map(Err).or_else(handed_back) });
             match answer {
                 Some(answer) => {
                     // Behind the reports, so that the process does not exit before they are made.
@@ -396,7 +400,8 @@ impl Service for Shell {
             self.begin_stop(event, None);
             _ = reply.send(Ok(()));
         } else {
-            self.begin_stop(event, Some(Waiter { reply, waits_for_handlers: ROLE.get() == Role::Caller, gives_up_at }));
+            let (waits_for_handlers, is_in_grace) = (ROLE.get() == Role::Caller, matches!(how, Stop::Within(_)));
+            self.begin_stop(event, Some(Waiter { reply, waits_for_handlers, is_in_grace, gives_up_at }));
         }
         if let Stop::Within(grace) = how {
             self.send_after(grace, Event::CancelAll);

@@ -102,6 +102,12 @@ pub(in crate::jobs) trait Connection: Send {
     /// Deletes the nodes whose leases have run out, but for `own` and any that it would have to wait for.
     fn expire(&mut self, own: NodeId) -> Result<(), Error>;
 
+    /// Leaves each of these nodes no more of its lease than that is long. Only a step back of the clock gives it more,
+    /// so a store whose leases are on a steady clock has nothing to do.
+    fn limit_leases(&mut self, _leases: &[(NodeId, Duration)]) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Deletes a node, if it is there.
     fn deregister(&mut self, node: NodeId) -> Result<(), Error>;
 

@@ -205,7 +205,10 @@ impl Connection for Tables {
         let alone = !self.db.is_inside();
         // A transaction might write the row again.
         let can_fold = alone && self.dialect.folding.is_some();
-        let ends_at_once = |write: &Write| write.progress.ended_at.is_some() && matches!(write.records[..], [(1, _)]);
+        // An end that rests on a reading of the clock stays where `stranded` can find it.
+        let ends_at_once = |Write { progress, records, .. }: &Write| {
+            progress.ended_at.is_some() && progress.counted_at.is_none() && matches!(records[..], [(1, _)])
+        };
         let folds: Vec<_> = writes.iter().map(|write| can_fold && ends_at_once(write)).collect();
         if alone {
             self.db.begin(Purpose::Write);
@@ -366,6 +369,13 @@ impl Connection for Tables {
     fn expire(&mut self, own: NodeId) -> Result<(), Error> {
         let expired = format!("id <> $1 AND expires_at < {} {}", self.dialect.now, self.dialect.skipping);
         self.db.execute([Statement::once(self.delete("tickwheel_nodes", &expired), [int(own)])])
+    }
+
+    fn limit_leases(&mut self, leases: &[(NodeId, Duration)]) -> Result<(), Error> {
+        let latest = format!("{} + $2", self.dialect.now);
+        let (set, check) = (format!("expires_at = {latest}"), format!("expires_at > {latest}"));
+        let inputs = leases.iter().map(|(node, lease)| [int(*node), int(lease.as_nanos())]);
+        self.db.execute([Statement::each((self.dialect.update)("tickwheel_nodes", &set, "id = $1", &check), inputs)])
     }
 
     fn deregister(&mut self, node: NodeId) -> Result<(), Error> {
