@@ -2,7 +2,7 @@
 //!
 //! A sleep that is made on a runtime which can pause reads that runtime's clock, and sets a tokio timer when it has to
 //! wait. It does so even while the clock runs, because after a `pause` tokio advances straight to the next timer that
-//! it knows of. Until then the sleep is also filed with its own timer, and only that one wakes it.
+//! it knows of. Until then the sleep is also registered with its own timer, and only that one wakes it.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
