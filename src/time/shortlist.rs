@@ -45,9 +45,36 @@ impl Shortlist {
     /// The first item of the queue.
     pub(super) fn peek<T>(&mut self, wheel: &Wheel<T>) -> Option<Key> {
         if self.first(wheel).is_none() {
-            self.items = wheel.nearest().map(|(tick, key)| Reverse((tick, key.sequence(), key.index()))).collect();
+            let item = |(tick, key): (u64, Key)| Reverse((tick, key.sequence(), key.index()));
+            let mut looked_at = 0;
+            self.items = wheel.nearest().inspect(|_| looked_at += 1).flatten().map(item).collect();
+            // Postponed items stay where they were, so each short list would look through them all again. A list of
+            // everything lasts long enough to pay for itself.
+            if looked_at > 4 * self.items.len() + 64 {
+                self.items = wheel.iter().map(|(key, tick, _)| item((tick, key))).collect();
+            }
             self.end = self.items.iter().map(|&Reverse((tick, ..))| tick).max()?;
         }
         Some(self.first(wheel)?.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn postponed_items_are_not_looked_through_for_each_peek() {
+        let (mut wheel, mut list) = (Wheel::new(), Shortlist::default());
+        for key in Vec::from_iter((0..1000).map(|_| wheel.insert(30_000, ()))) {
+            wheel.reset(key, 3_600_000);
+        }
+        for tick in 60_000..60_500 {
+            let key = wheel.insert(tick, ());
+            list.note(&wheel, key, tick);
+            assert_eq!(list.peek(&wheel), Some(key));
+            wheel.cancel(key);
+            assert!(list.first(&wheel).is_some(), "the next peek would have to make a new list");
+        }
     }
 }

@@ -155,7 +155,8 @@ impl<T> Wheel<T> {
     /// When to call [`expire`](Self::expire) next, or `None` if the wheel is empty.
     ///
     /// It is never after the earliest deadline, or the wheel's time if that has passed. It may be before, after a
-    /// postponement or when timers have to move between levels: that call yields nothing, and this time moves forward.
+    /// cancel or a postponement, or when timers have to move between levels: that call yields nothing, and this time
+    /// moves forward.
     #[inline]
     pub fn next_wake(&self) -> Option<u64> {
         (!self.is_empty()).then(|| self.queue.next_event().max(self.now()))
@@ -277,7 +278,8 @@ impl<T> Wheel<T> {
     }
 
     /// The deadline and key of the earliest timer and some that follow, and of every timer that is not after those.
-    pub(crate) fn nearest(&self) -> impl Iterator<Item = (u64, Key)> {
+    /// There is a `None` for each other timer that it had to look at.
+    pub(crate) fn nearest(&self) -> impl Iterator<Item = Option<(u64, Key)>> {
         self.queue.nearest()
     }
 

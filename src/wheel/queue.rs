@@ -176,11 +176,12 @@ impl<E: Entries> Queue<E> {
         if self.entries.len() <= FEW { self.links.earliest(&self.entries) } else { self.next_event() }
     }
 
-    /// The deadline and key of every timer up to the end of the slot that the earliest belongs in.
-    pub(super) fn nearest(&self) -> impl Iterator<Item = (u64, Key)> {
+    /// The deadline and key of every timer up to the end of the slot that the earliest belongs in, and a `None` for
+    /// each later one that it had to look at.
+    pub(super) fn nearest(&self) -> impl Iterator<Item = Option<(u64, Key)>> {
         let (last, indices) = self.links.nearest(self.now, &self.entries);
         let timers = indices.map(|index| (self.entries.linked(index).deadline, self.entries.linked(index).key(index)));
-        timers.filter(move |&(deadline, _)| deadline <= last)
+        timers.map(move |(deadline, key)| (deadline <= last).then_some((deadline, key)))
     }
 
     pub(super) fn reserve_every_level(&mut self) {

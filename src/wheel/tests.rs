@@ -264,7 +264,7 @@ impl Pair {
         let next_work = either!(&self.wheel, wheel => wheel.next_work());
         assert!(next_work <= first.unwrap_or(u64::MAX));
         assert!(next_work == first.unwrap_or(u64::MAX) || self.model.len() > queue::FEW);
-        let mut nearest: Vec<_> = either!(&self.wheel, wheel => wheel.queue.nearest().collect());
+        let mut nearest: Vec<_> = either!(&self.wheel, wheel => wheel.queue.nearest().flatten().collect());
         assert_eq!(nearest.is_empty(), first.is_none());
         let last = nearest.iter().map(|&(deadline, _)| deadline).max();
         let timers = self.model.values().map(|timer| (timer.deadline, timer.key));
