@@ -36,6 +36,18 @@ fn a_timer_with_a_word_for_its_value_takes_few_bytes_in_a_presized_wheel() {
 }
 
 #[test]
+fn reserving_before_each_small_batch_does_not_copy_the_wheel_each_time() {
+    let mut wheel = Wheel::new();
+    let used = measure(|| {
+        for _ in 0..2000 {
+            wheel.reserve(64);
+            (0..64_u64).for_each(|id| _ = wheel.insert(5000, id));
+        }
+    });
+    assert!(used.bytes_total < 4 * used.bytes_current as u64, "{used:?}");
+}
+
+#[test]
 fn ten_million_cancelled_timers_leave_nothing_behind_in_any_level_or_the_heap() {
     for reach in [1 << 8, 1 << 16, 1 << 24, 1 << 32, 1 << 40, u64::MAX] {
         let (mut wheel, mut random) = (Wheel::new(), fastrand::Rng::with_seed(reach));

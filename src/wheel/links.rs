@@ -65,12 +65,6 @@ impl Front {
         }
     }
 
-    #[inline(never)]
-    fn cancel_in_tree(&mut self, leaf: u32) {
-        self.tree_cancels += 1;
-        self.tree.remove(leaf);
-    }
-
     /// Links a timer wherever it belongs, for the tick that `tick` makes of its deadline.
     #[inline(always)]
     fn link(
@@ -126,6 +120,7 @@ impl Links {
         // level 0 would put the timer ahead of those that were overdue before it and wait in the heap.
         let fits_a_slot = deadline > now || (self.levels.cursor() == now && self.heap.first_tick() > now);
         self.front.link((&mut self.levels, &mut self.heap), entries, index, |_| deadline.max(now), fits_a_slot);
+        self.levels.label_filled_chunk(deadline, entries);
     }
 
     /// Links a timer again whose old tick has come up.
@@ -140,8 +135,18 @@ impl Links {
         match location {
             Location::Cell(cell) => self.levels.remove(cell, is_newest),
             Location::Ring(cell) => self.front.ring.remove(cell),
-            Location::Leaf(leaf) => self.front.cancel_in_tree(leaf),
-            Location::Heap(position) => self.heap.remove(position, entries),
+            _ => self.unlink_from_tree_or_heap(location, entries),
+        }
+    }
+
+    /// Out of line, since a match on all four compiles to an indirect jump, which is slower than two branches.
+    #[inline(never)]
+    fn unlink_from_tree_or_heap(&mut self, location: Location, entries: &mut impl Entries) {
+        if let Location::Leaf(leaf) = location {
+            self.front.tree_cancels += 1;
+            self.front.tree.remove(leaf);
+        } else if let Location::Heap(position) = location {
+            self.heap.remove(position, entries);
         }
     }
 

@@ -419,6 +419,16 @@ fn no_step_is_long_even_after_time_has_jumped() {
 }
 
 #[test]
+fn timers_postponed_from_one_crowded_deadline_are_not_left_for_that_tick() {
+    let mut wheel = Wheel::new();
+    let keys: Vec<_> = (0..100_000).map(|value| wheel.insert(70_000, value)).collect();
+    keys.into_iter().for_each(|key| _ = wheel.reset(key, 1 << 30));
+    assert_eq!(wheel.expire(69_999).count(), 0);
+    assert_eq!(wheel.expire_bounded(70_000, 1000).count(), 0);
+    assert!(wheel.next_wake() > Some(70_000));
+}
+
+#[test]
 fn the_tree_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count() {
     for (ticks_per_insert, reach) in [(0, 1), (1 << 32, 1 << 40)] {
         let (mut tree, mut model) = (tournament::Tournament::new(0), BTreeMap::new());

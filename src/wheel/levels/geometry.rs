@@ -27,6 +27,12 @@ pub(super) fn width(level: usize) -> u64 {
     1 << (level * LEVEL_BITS)
 }
 
+/// The ticks in all the slots of `level`.
+#[inline]
+pub(super) fn span(level: usize) -> u64 {
+    SLOTS as u64 * width(level)
+}
+
 /// The first tick of the slot of `level` that holds `tick`.
 #[inline]
 pub(super) fn slot_start(level: usize, tick: u64) -> u64 {
@@ -62,5 +68,5 @@ pub(super) fn natural_slot(cursor: u64, deadline: u64) -> usize {
 #[cold]
 pub(super) fn top_slot(cursor: u64, deadline: u64) -> Option<usize> {
     // The top level has no parent, so it takes whatever fits its slots.
-    (deadline - slot_start(TOP, cursor) < SLOTS as u64 * width(TOP)).then(|| slot(TOP, deadline))
+    (deadline - slot_start(TOP, cursor) < span(TOP)).then(|| slot(TOP, deadline))
 }

@@ -18,6 +18,11 @@ use super::entry::{Entries, Location};
 
 /// With more timers than this, entries are likely to be out of cache.
 const FITS_IN_CACHE: usize = 1 << 15;
+/// A chunk with this many timers is worth moving as it is.
+const WELL_FILLED: usize = CHUNK / 4;
+/// A level 1 slot has only 256 ticks in which to cascade. With more chunks than this it could fall behind, so those
+/// that hold a single deadline are labelled with it as they fill, and later move without their entries being read.
+const LABEL_BEYOND: u64 = if cfg!(test) { 2 } else { 1 << 12 };
 /// The most timers that one call of [`Levels::cascade`] moves.
 #[cfg(test)]
 pub(super) const LONGEST_CASCADE: usize = (LEVELS - 1) * pacing::AT_ONCE as usize * CHUNK;
@@ -110,6 +115,24 @@ impl Levels {
         self.pacing.extend_level_one(self.cursor);
         if self.slots.is_wasteful(entries.len()) {
             self.slots.collect_garbage(|index, cell| entries.linked_mut(index).location = Location::Cell(cell));
+        }
+    }
+
+    /// Call when a timer for `tick` may have begun a chunk. Labels the chunk before, if all its timers are for `tick`.
+    #[inline]
+    pub(super) fn label_filled_chunk(&mut self, tick: u64, entries: &impl Entries) {
+        let slot = geometry::slot(1, tick);
+        // If `tick` has passed or is beyond the level's span, the slot is for other ticks.
+        if self.slots.chunks(slot) <= LABEL_BEYOND
+            || tick.wrapping_sub(geometry::slot_start(1, self.cursor)) >= geometry::span(1)
+        {
+            return;
+        }
+        self.slots.apply_removals();
+        if let Some(cells) = self.slots.last_but_one(slot)
+            && self.slots.indices(cells).all(|index| entries.linked(index).deadline == tick)
+        {
+            self.slots.set_label(cells, tick);
         }
     }
 
@@ -222,9 +245,18 @@ impl Levels {
         let start = geometry::slot_start(level, self.cursor) + geometry::width(level);
         let slot = geometry::slot(level, start);
         let share_is_done = self.pacing.count_step(level, self.slots.chunks(slot), start - self.cursor);
+        // Postponed timers that reach level 0 all move on one tick, so check a sample before going by labels.
+        let trusts_labels = self.survey_by_label(level, start).is_some_and(|mut survey| {
+            survey.within.next().is_some_and(|cell| entries.linked(self.slots.index(cell)).deadline == survey.in_all)
+        });
         for _ in 0..STEP {
-            let survey = self.survey(level, start, entries).expect("a crowded slot has more chunks than a step moves");
+            let survey = trusts_labels.then(|| self.survey_by_label(level, start)).flatten();
+            let survey = survey.or_else(|| self.survey(level, start, entries));
+            let survey = survey.expect("a crowded slot has more chunks than a step moves");
             if self.move_whole_chunk(level, slot, &survey) {
+                if level == 2 {
+                    self.label_filled_chunk(survey.in_all, entries);
+                }
                 continue;
             }
             // They go down one level only, since skipping one could overtake an older timer that waits there.
@@ -249,7 +281,7 @@ impl Levels {
     /// That is usual when many timeouts are equal.
     #[inline(always)]
     fn move_whole_chunk(&mut self, level: usize, slot: usize, survey: &Survey) -> bool {
-        let moves = survey.in_all ^ survey.in_any < geometry::width(level - 1) && survey.within.count() >= CHUNK / 4;
+        let moves = survey.in_all ^ survey.in_any < geometry::width(level - 1) && survey.within.count() >= WELL_FILLED;
         if moves {
             let below = geometry::slot(level - 1, survey.in_all);
             self.slots.move_first(slot, below);
@@ -272,6 +304,14 @@ impl Levels {
             deadline - start < geometry::width(level)
         });
         Some(Survey { within, postponed, in_all, in_any })
+    }
+
+    /// As [`survey`](Self::survey), if the chunk has a label and will move whole. It is blind to postponements.
+    #[inline(always)]
+    fn survey_by_label(&self, level: usize, start: u64) -> Option<Survey> {
+        let cells = self.slots.first(geometry::slot(level, start)).filter(|cells| cells.count() >= WELL_FILLED)?;
+        let tick = start + u64::from(self.slots.label(cells.take(1).next()?)?);
+        Some(Survey { within: cells, postponed: Cells::EMPTY, in_all: tick, in_any: tick })
     }
 
     /// Brings a chunk's entries into cache. A loop with nothing else to do has all the misses in flight at once.
@@ -384,6 +424,8 @@ impl Levels {
                 assert!(chunks <= pacing::AT_ONCE || self.pacing.due(level) < start, "it would move in one step");
             }
             for (cell, index) in self.slots.iter(slot) {
+                let label = self.slots.label(cell).map_or(0, u64::from);
+                assert!(label == 0 || entries.linked(index).deadline >= start + label, "labelled too late");
                 assert_eq!(entries.linked(index).location, Location::Cell(cell));
                 assert!(entries.linked(index).deadline >= start || start == self.cursor, "linked too late");
                 timers += 1;

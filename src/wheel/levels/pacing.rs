@@ -3,7 +3,7 @@
 //! A slot cascades, which moves its timers down, when its time starts. One too crowded for a single step starts early,
 //! as late as a steady pace allows: until then its timers may yet be cancelled, and afterwards they are still in cache.
 
-use super::geometry::{self, LEVELS, NEVER, SLOTS};
+use super::geometry::{self, LEVELS, NEVER};
 
 /// The most chunks that one step cascades early: 256 timers.
 pub(super) const STEP: u64 = 8;
@@ -92,7 +92,7 @@ impl Pacing {
     /// Lets level 1 reach as far as it now may. Until this is called, later deadlines go by way of level 2.
     #[inline]
     pub(super) fn extend_level_one(&mut self, cursor: u64) {
-        let last_slot_ends = geometry::slot_start(1, cursor).saturating_add(SLOTS as u64 * geometry::width(1));
+        let last_slot_ends = geometry::slot_start(1, cursor).saturating_add(geometry::span(1));
         self.level_one_end = last_slot_ends.min(self.above_level_one());
     }
 

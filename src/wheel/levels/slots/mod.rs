@@ -13,6 +13,7 @@ use occupancy::Occupancy;
 
 pub(super) const CHUNK: usize = u32::BITS as usize;
 const NONE: u32 = u32::MAX;
+const NO_SLOT: u16 = u16::MAX;
 
 #[derive(Clone, Copy)]
 struct List {
@@ -29,8 +30,11 @@ const EMPTY: List = List { first_chunk: NONE, last_cell: NONE, chunks: 0 };
 struct Header {
     /// One bit for each cell that is in use or, in a list's last chunk, still to be written.
     kept: u32,
-    /// `NONE` on the free list.
-    slot: u32,
+    /// `NO_SLOT` on the free list.
+    slot: u16,
+    /// The low byte of the tick that every timer here is linked for, if that is known. A list's last chunk has none,
+    /// since it may take more timers.
+    label: Option<u8>,
     previous: u32,
     next: u32,
 }
@@ -85,6 +89,8 @@ impl Iterator for Cells {
 }
 
 impl Cells {
+    pub(super) const EMPTY: Cells = Cells { chunk: 0, live: 0 };
+
     #[inline(always)]
     pub(super) fn is_empty(self) -> bool {
         self.live == 0
@@ -139,7 +145,7 @@ impl Slots {
             self.headers[chunk_of(list.last_cell) as usize].next = chunk;
             chunk_of(list.last_cell)
         };
-        self.headers[chunk as usize] = Header { kept, slot: slot as u32, previous, next: NONE };
+        self.headers[chunk as usize] = Header { kept, slot: slot as u16, label: None, previous, next: NONE };
         list.last_cell = last_cell;
         list.chunks += 1;
     }
@@ -234,7 +240,10 @@ impl Slots {
         self.headers[previous as usize].next = next;
         match self.headers.get_mut(next as usize) {
             Some(next) => next.previous = previous,
-            None => list.last_cell = first_cell(previous) + (CHUNK as u32 - 1),
+            None => {
+                list.last_cell = first_cell(previous) + (CHUNK as u32 - 1);
+                self.headers[previous as usize].label = None;
+            }
         }
         self.return_to_pool(chunk);
     }
@@ -278,6 +287,20 @@ impl Slots {
     fn cells_of(&self, chunk: u32) -> Option<Cells> {
         let header = self.headers.get(chunk as usize)?;
         Some(Self::cells(self.lists.get(header.slot as usize)?, chunk, header))
+    }
+
+    /// The cells of the chunk before the last of `slot`, if it has one.
+    pub(super) fn last_but_one(&self, slot: usize) -> Option<Cells> {
+        self.cells_of(self.headers.get(chunk_of(self.lists.get(slot)?.last_cell) as usize)?.previous)
+    }
+
+    /// The label of the chunk that `cell` is in.
+    pub(super) fn label(&self, cell: u32) -> Option<u8> {
+        self.headers[chunk_of(cell) as usize].label
+    }
+
+    pub(super) fn set_label(&mut self, cells: Cells, tick: u64) {
+        self.headers[cells.chunk as usize].label = Some(tick as u8);
     }
 
     /// The entry in `cell`.

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{CHUNK, Cells, Header, NONE, Slots, chunk_of, first_cell};
+use super::{CHUNK, Cells, Header, NO_SLOT, NONE, Slots, chunk_of, first_cell};
 
 impl Slots {
     /// The caller overwrites the chunk's header.
@@ -22,7 +22,7 @@ impl Slots {
             top.previous = chunk;
         }
         let header = &mut self.headers[chunk as usize];
-        (header.slot, header.next) = (NONE, self.free);
+        (header.slot, header.next) = (NO_SLOT, self.free);
         self.free = chunk;
         self.in_use -= 1;
     }
@@ -31,15 +31,18 @@ impl Slots {
     #[cold]
     fn grow(&mut self) -> u32 {
         let chunk = self.headers.len();
-        if chunk == self.headers.capacity() {
-            self.allocate(chunk / 4 + 4);
-        }
-        self.headers.push(Header { kept: 0, slot: NONE, previous: NONE, next: NONE });
+        self.allocate(1);
+        self.headers.push(Header { kept: 0, slot: NO_SLOT, label: None, previous: NONE, next: NONE });
         self.cells.extend([0; CHUNK]);
         chunk as u32
     }
 
+    /// Makes room for `chunks` more. It grows by a quarter at least, so that small calls do not each copy the pool.
     fn allocate(&mut self, chunks: usize) {
+        if chunks <= self.headers.capacity() - self.headers.len() {
+            return;
+        }
+        let chunks = chunks.max(self.headers.len() / 4 + 4);
         assert!(self.headers.len() + chunks < chunk_of(NONE) as usize, "the wheel is full");
         self.headers.reserve_exact(chunks);
         self.cells.reserve_exact(chunks * CHUNK);
@@ -90,7 +93,8 @@ impl Slots {
             self.move_cell(from, to, moved);
             kept = kept << 1 | 1;
         }
-        self.headers[first.chunk as usize].kept = kept;
+        let header = &mut self.headers[first.chunk as usize];
+        (header.kept, header.label) = (kept, None);
     }
 
     fn move_cell(&mut self, from: u32, to: u32, moved: &mut impl FnMut(u32, u32)) {
