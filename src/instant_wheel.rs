@@ -231,6 +231,11 @@ impl<T> InstantWheel<T> {
         InstantWheel { wheel: Wheel::starting_at(scale.tick_at(now)), scale, now }
     }
 
+    #[inline(always)]
+    pub(crate) fn origin(&self) -> Instant {
+        self.scale.origin()
+    }
+
     /// The wheel underneath, for looking ahead.
     #[inline(always)]
     pub(crate) fn in_ticks(&self) -> &Wheel<(Nanos, T)> {

@@ -219,14 +219,14 @@ impl<T> DelayQueue<T> {
     /// # Panics
     ///
     /// If the key is spent.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn remove(&mut self, key: &Key) -> Expired<T> {
         self.try_remove(key).expect(SPENT)
     }
 
     /// Takes an item out before its time, or returns `None` if the key is spent.
-    #[inline]
+    #[inline(always)]
     pub fn try_remove(&mut self, key: &Key) -> Option<Expired<T>> {
         let item = self.wheel.cancel_nanos(*key)?;
         if self.waiting.is_some() && self.is_empty() {
@@ -237,7 +237,7 @@ impl<T> DelayQueue<T> {
 
     #[inline(always)]
     fn expired(&self, key: Key, (at, value): (Nanos, T)) -> Expired<T> {
-        Expired { value, key, origin: self.clock().origin(), at }
+        Expired { value, key, origin: self.wheel.origin(), at }
     }
 
     /// Polls for the next item whose deadline has passed. Gives `None` while the queue is empty; it can be used again.
