@@ -109,7 +109,7 @@ async fn expire<M: Map>(n: usize, _seed: u64) -> f64 {
             sum += value;
         }
         elapsed += start.elapsed();
-        assert_eq!(sum, (0..n as u64).sum());
+        assert_eq!(sum, (0..n as u64).sum::<u64>());
     }
     per_op(elapsed, rounds * n)
 }
