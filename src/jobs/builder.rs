@@ -91,8 +91,9 @@ impl SchedulerBuilder {
     /// Calls `callback` with each record that this node has committed, and with whether that occurrence will be tried
     /// again. It is the place for metrics and alerts.
     ///
-    /// The calls come in turn, on a thread of their own, and a shutdown waits for them. A record whose commit went
-    /// unanswered is in the history, but is not passed.
+    /// The calls come in turn, on a thread of their own, and a shutdown waits for them, though not beyond its grace
+    /// period. While 4,096 wait, the node claims no more jobs. A record whose commit went unanswered is in the history,
+    /// but is not passed.
     pub fn on_record(mut self, callback: impl Fn(&Record, bool) + Send + Sync + 'static) -> Self {
         self.on_record = Some(Box::new(callback));
         self

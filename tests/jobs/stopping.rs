@@ -1,6 +1,7 @@
 //! `shutdown` and `shutdown_within`.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -183,6 +184,59 @@ on_both_stores!(
         });
         stopping.join().unwrap().unwrap();
         assert_eq!(client.story("job"), ["0 succeeded"]);
+    }
+
+    fn a_stopping_node_that_cannot_commit_lets_its_lease_run_out(world: &World) {
+        let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
+        let may_finish = Mutex::new(may_finish);
+        let handler = move |_: &Trigger| {
+            started.send(())?;
+            Ok(may_finish.lock().unwrap().recv_timeout(PATIENCE)?)
+        };
+        // In real time, as leases are.
+        let builder = || Scheduler::builder(world.database.store());
+        let scheduler = builder().handler("work", handler).name("node 0").lease(secs(2)).start().unwrap();
+        let _other = builder().start().unwrap();
+        scheduler.put(Job::new("job", "work", Schedule::Once(Timestamp::now()))).unwrap();
+        has_started.recv_timeout(PATIENCE).unwrap();
+        world.database.sql("ALTER TABLE tickwheel_history RENAME TO away");
+        finish.send(()).unwrap();
+        assert!(scheduler.shutdown().is_err());
+        world.wait_until_gone(0);
+    }
+
+    fn a_stuck_on_record_holds_up_new_runs_but_not_the_end_of_the_grace(world: &World) {
+        const JOBS: usize = 8000;
+        let (runs, records) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let (ran, recorded) = (Arc::clone(&runs), Arc::clone(&records));
+        let (allow, allowed) = mpsc::channel();
+        let allowed = Mutex::new(allowed);
+        let scheduler = Scheduler::builder(world.database.store())
+            .handler("quick", move |_| {
+                ran.fetch_add(1, SeqCst);
+                Ok(())
+            })
+            .on_record(move |_, _| {
+                _ = allowed.lock().unwrap().recv_timeout(2 * PATIENCE);
+                recorded.fetch_add(1, SeqCst);
+            })
+            .start()
+            .unwrap();
+        let now = Schedule::Once(Timestamp::now());
+        scheduler.put_all((0..JOBS).map(|n| Job::new(&n.to_string(), "quick", now.clone()))).unwrap();
+        wait_until(|| {
+            let before = runs.load(SeqCst);
+            thread::sleep(secs(0.5));
+            before >= 4096 && runs.load(SeqCst) == before
+        });
+        let held_at = runs.load(SeqCst);
+
+        (1..JOBS).for_each(|_| allow.send(()).unwrap());
+        wait_until(|| (runs.load(SeqCst), records.load(SeqCst)) == (JOBS, JOBS - 1));
+        let stopping = thread::spawn(move || scheduler.shutdown_within(secs(0.1)));
+        wait_until(|| stopping.is_finished());
+        stopping.join().unwrap().unwrap();
+        assert!(held_at < JOBS);
     }
 
     fn a_database_that_keeps_failing_is_reported_when_the_grace_ends(world: &World) {

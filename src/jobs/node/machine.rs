@@ -50,6 +50,8 @@ pub(in crate::jobs) struct Node {
     lingering: Option<(usize, Instant)>,
     /// Whether the last commit was of updates, so that maintenance has the next turn.
     has_updated: bool,
+    /// Too many of its reports have yet to be made, so it claims nothing.
+    pub is_behind_with_reports: bool,
     actions: Vec<Action>,
 }
 
@@ -121,6 +123,7 @@ impl Node {
             backoff: None,
             lingering: None,
             has_updated: false,
+            is_behind_with_reports: false,
             actions: Vec::new(),
             config,
         };
@@ -368,9 +371,16 @@ impl Node {
         }
         // Whoever next reaches the database will take the jobs.
         let failure = self.searches.failure.as_ref().filter(|_| !self.is_running() && self.runs.handlers == 0);
-        if let Some((error, _)) = failure {
+        if let Some((error, _)) = failure.or(self.commits.failure.as_ref().filter(|_| self.lets_lease_lapse())) {
             self.close(Err(error.clone()));
         }
+    }
+
+    /// Whether all that keeps it from leaving is a commit that fails. Renewing would hold those jobs for ever.
+    fn lets_lease_lapse(&self) -> bool {
+        matches!(self.phase, Phase::Stopping { is_known: true, .. })
+            && self.runs.handlers == 0
+            && self.commits.failure.is_some()
     }
 
     fn close(&mut self, result: Result<(), Error>) {
@@ -422,7 +432,7 @@ impl Node {
     }
 
     fn next_search(&mut self, now: Now) -> Option<Search> {
-        let (renews, polls) = (self.lease.is_due(now), self.looks.poll_at <= now.steady);
+        let (renews, polls) = (self.lease.is_due(now) && !self.lets_lease_lapse(), self.looks.poll_at <= now.steady);
         let must_look = renews || polls || self.looks.is_wanted || self.looks.audits;
         if let (Phase::Stopping { is_known: true, .. }, Some(node)) = (self.phase, self.lease.id)
             && self.runs.len() == 0
@@ -443,7 +453,8 @@ impl Node {
 
     fn want(&mut self, now: Now) -> Want {
         let is_held_up = self.backoff.is_some_and(|(until, _)| now.steady < until)
-            || self.runs.len() >= self.runs.handlers + MOST_UNWRITTEN;
+            || self.runs.len() >= self.runs.handlers + MOST_UNWRITTEN
+            || self.is_behind_with_reports;
         if is_held_up || !self.is_running() || !self.lease.stands(now) {
             return Want::Nothing;
         }

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -38,6 +39,8 @@ use crate::{Task, Timer};
 
 /// How long handlers have to heed the cancellation at the end of a grace period.
 const LAST_CALL: Duration = Duration::from_millis(100);
+/// How many reports may wait for a slow `on_record` or subscriber before the node stops claiming.
+const MOST_UNREPORTED: usize = 4096;
 
 pub(in crate::jobs) type OnRecord = Box<dyn Fn(&Record, bool) + Send + Sync>;
 
@@ -59,6 +62,7 @@ pub(in crate::jobs) struct Shell {
     calls: ConnectionThread,
     callers: Callers,
     reports: Worker,
+    unreported: AtomicUsize,
     on_record: Option<OnRecord>,
     /// The subscriber that was current at the start, if any was.
     subscriber: Option<Dispatch>,
@@ -155,6 +159,7 @@ impl Shell {
             calls,
             callers: Callers::default(),
             reports,
+            unreported: AtomicUsize::new(0),
             on_record,
             subscriber,
             handlers: Handlers {
@@ -192,6 +197,7 @@ impl Shell {
         let mut afterwards = Afterwards::default();
         let mut state = self.state.lock();
         first(&mut state);
+        state.node.is_behind_with_reports = self.unreported.load(Relaxed) >= MOST_UNREPORTED;
         let now = now(&self.clocks.clock);
         match &event {
             Event::Ended(run, _) => _ = state.running.remove(run),
@@ -270,8 +276,14 @@ impl Shell {
             }
         }
         if !reports.is_empty() {
+            self.unreported.fetch_add(reports.len(), Relaxed);
             self.queue(&self.reports, state, afterwards, |shell| {
-                reports.into_iter().for_each(|report| shell.report(&report))
+                for report in reports {
+                    shell.report(&report);
+                    if shell.unreported.fetch_sub(1, Relaxed) == MOST_UNREPORTED {
+                        shell.send(Event::Alarm);
+                    }
+                }
             });
         }
         failed
@@ -314,14 +326,21 @@ impl Shell {
             let answer =
                 state.stopped.clone().or_else(|| if waits { None } else { failed.map(Err).or_else(handed_back) });
             match answer {
-                Some(answer) => {
-                    // Behind the reports, so that the process does not exit before they are made.
-                    self.reports.push(move || _ = waiter.reply.send(answer));
-                    self.reports.wake();
-                }
+                Some(answer) => self.answer_after_reports(waiter, answer),
                 None => state.waiters.push(waiter),
             }
         }
+    }
+
+    /// The process may exit on the answer, so that waits for the reports, but not much beyond a grace period.
+    fn answer_after_reports(&self, waiter: Waiter, answer: Result<(), Error>) {
+        let unsent = Arc::new(Mutex::new(Some((waiter.reply, answer))));
+        let send = move || unsent.lock().take().into_iter().for_each(|(reply, answer)| _ = reply.send(answer));
+        if let Some(at) = waiter.gives_up_at {
+            self.run_after(at.saturating_duration_since(Instant::now()).max(LAST_CALL), send.clone());
+        }
+        self.reports.push(send);
+        self.reports.wake();
     }
 
     /// Steps the node with an event that stops it.
@@ -345,7 +364,11 @@ impl Shell {
     fn send_after(&self, delay: Duration, event: Event) {
         let this = Weak::clone(&self.this);
         let send = move || this.upgrade().into_iter().zip([event]).for_each(|(shell, event)| shell.send(event));
-        self.timer.schedule(delay, send).expect("the shell's own timer has no bound, and lives as long as it does");
+        self.run_after(delay, send);
+    }
+
+    fn run_after(&self, delay: Duration, task: impl FnOnce() + Send + 'static) {
+        self.timer.schedule(delay, task).expect("the shell's own timer has no bound, and lives as long as it does");
     }
 }
 
