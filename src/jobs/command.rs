@@ -64,6 +64,8 @@ pub(super) enum Edit {
     Pause,
     Resume,
     Trigger,
+    /// A trigger from another job's `then`.
+    Follow,
     Rerun(Timestamp),
     CancelRun,
     ShardSucceeded(Timestamp, u16),
@@ -124,7 +126,7 @@ pub(super) fn parse(text: &str) -> Result<(String, Edit), String> {
             Edit::Put(Box::new(job))
         }
         Stored::Remove => Edit::Remove,
-        Stored::Trigger => Edit::Trigger,
+        Stored::Trigger => Edit::Follow,
         Stored::ShardSucceeded(at, shard) => Edit::ShardSucceeded(at, shard),
     };
     Ok((id.to_owned(), edit))

@@ -111,7 +111,7 @@ pub enum Misfire {
 #[non_exhaustive]
 pub enum Overlap {
     /// It waits its turn, unless this many already do: then it is recorded as skipped. The default is 32, and the
-    /// most 1,000.
+    /// most 1,000. Triggers from [`then`](Job::then) always wait, and do not count.
     Queue(usize),
     /// It is recorded as skipped.
     Skip,

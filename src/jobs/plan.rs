@@ -138,10 +138,12 @@ fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<boo
     if let Some(cause) = live.iter().find_map(|draft| draft.unreadable).filter(|_| !is_removal) {
         return Err(Error::Unreadable { id: id.to_owned(), cause: cause.to_owned() });
     }
-    let (now, trigger_time) = (live[0].change.now, live[0].change.trigger_time());
+    let (now, changes) = (live[0].change.now, live.iter().map(|draft| &draft.change));
+    let trigger_time = Change::next_trigger(changes, matches!(edit, Edit::Follow));
     let mut any = |edit: &dyn Fn(&mut Draft) -> bool| live.iter_mut().fold(false, |any, draft| edit(draft) | any);
     match *edit {
         Edit::Trigger => return Ok(any(&|draft| draft.change.trigger(trigger_time))),
+        Edit::Follow => return Ok(any(&|draft| draft.change.follow(trigger_time))),
         Edit::Rerun(at) if at > later(now, CLOCK_JITTER) => {
             return Err(Error::Invalid(format!("job {id:?} cannot be run again for {at}, which is in the future")));
         }

@@ -4,12 +4,21 @@
 //! The names of these types' fields and variants are part of the stored format.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::job::Spec;
 use super::schedule::{Schedule, Span};
+
+/// The least time between two triggers of one job: the history tells no closer ones apart.
+pub(super) const TRIGGER_STEP: Duration = Duration::from_micros(1);
+
+/// How many triggers a span holds, one step apart.
+pub(super) fn count_triggers(span: Span) -> u64 {
+    (span.last.duration_since(span.first).unsigned_abs().as_nanos() / TRIGGER_STEP.as_nanos()) as u64 + 1
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,6 +97,8 @@ pub(super) enum Waiting {
     Late(Span),
     /// In the overlap queue.
     Queued(Occurrence),
+    /// Triggers from `then`, one `TRIGGER_STEP` apart. They are outside the queue's bound.
+    Following(Span),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,7 +141,7 @@ pub(super) enum Phase {
 impl Waiting {
     pub(super) fn span(self) -> Span {
         match self {
-            Waiting::Late(span) => span,
+            Waiting::Late(span) | Waiting::Following(span) => span,
             Waiting::Queued(occurrence) => Span::single(occurrence.at),
         }
     }
@@ -139,9 +150,13 @@ impl Waiting {
         matches!(self, Waiting::Queued(_))
     }
 
-    /// Whether it came from the schedule, and not from a call.
+    pub(super) fn is_following(&self) -> bool {
+        matches!(self, Waiting::Following(_))
+    }
+
+    /// Whether it came from the schedule, and not from a call or another job.
     pub(super) fn is_scheduled(&self) -> bool {
-        !matches!(self, Waiting::Queued(occurrence) if occurrence.manual)
+        !matches!(self, Waiting::Queued(Occurrence { manual: true, .. }) | Waiting::Following(_))
     }
 }
 
@@ -185,7 +200,18 @@ impl State {
         idle && (self.removed || !matches!(spec.schedule, Schedule::Manual))
     }
 
+    /// How many count towards the queue's bound.
     pub(super) fn queued(&self) -> usize {
         self.waiting.iter().filter(|waiting| waiting.is_queued()).count()
+    }
+
+    /// The triggers from `then` that wait.
+    pub(super) fn following(&self) -> impl Iterator<Item = Span> {
+        self.waiting.iter().filter(|waiting| waiting.is_following()).map(|waiting| waiting.span())
+    }
+
+    /// How many wait their turn, within the queue's bound or outside it.
+    pub(super) fn queue_len(&self) -> usize {
+        self.queued() + self.following().map(count_triggers).sum::<u64>() as usize
     }
 }

@@ -171,7 +171,7 @@ fn status(row: Row, nodes: &[(NodeId, About)]) -> Option<JobStatus> {
         _ if stored.has_ended(&job.spec) => JobState::Finished { outcome: stored.result.map(kind) },
         _ => JobState::Scheduled,
     };
-    let (paused, running, queued) = (stored.paused, stored.running_since().is_some(), stored.queued());
+    let (paused, running, queued) = (stored.paused, stored.running_since().is_some(), stored.queue_len());
     Some(JobStatus { job: Arc::unwrap_or_clone(job), state, next_at: stored.due_at(), paused, running, queued, group })
 }
 

@@ -98,8 +98,8 @@ impl Editor<'_> {
             effects.wakes |= !commands.is_empty();
             effects.reports.extend(edits.iter().zip(answers).filter_map(|(&(id, edit), answer)| {
                 match (edit, answer) {
-                    (Edit::Trigger, Ok(false)) => Some(Report::FollowerSkipped { id: id.to_owned() }),
-                    (Edit::Trigger, Err(_)) => Some(Report::NoFollower { id: id.to_owned() }),
+                    (Edit::Follow, Ok(false)) => Some(Report::FollowerSkipped { id: id.to_owned() }),
+                    (Edit::Follow, Err(_)) => Some(Report::NoFollower { id: id.to_owned() }),
                     _ => None,
                 }
             }));

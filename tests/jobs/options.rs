@@ -182,6 +182,47 @@ on_both_stores!(
         assert_eq!(world.runs("job"), [2.0, 2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 5.0, 8.0, 10.0, 10.0]);
     }
 
+    fn a_child_follows_each_of_many_parents_that_succeed_together(world: &World) {
+        let node = world.node();
+        let parents = (0..100).map(|n| once(&n.to_string(), "quick", 1).then("child"));
+        node.put_all(parents.chain([manual("child", "quick").shards(2)])).unwrap();
+        world.run_to(2);
+        let history = node.history("child").unwrap();
+        let times: HashSet<_> = history.iter().map(|record| record.scheduled_at).collect();
+        assert_eq!((world.runs("child").len(), history.len(), times.len()), (200, 200, 100));
+    }
+
+    fn followers_that_pile_up_take_little_room_and_none_of_the_queue(world: &World) {
+        let node = world.node();
+        let child = manual("child", "later").overlap(Overlap::Queue(1));
+        node.put_all([every("parent", "quick", 0.5).end_at(at(60)).then("child"), child]).unwrap();
+        let mut kept = 0;
+        for step in 1..=120 {
+            world.run_to(f64::from(step) / 2.0);
+            kept += usize::from(node.trigger_now("child").unwrap());
+        }
+        assert_eq!((kept, node.status("child").queued), (1, 121));
+        assert_eq!(world.database.count("tickwheel_jobs WHERE length(state) > 4000"), 0);
+        let _other = world.node_with(&["later"], |builder| builder);
+        world.run_to(61);
+        let ran = node.history("child").unwrap().into_iter().filter(|record| record.outcome == Outcome::Succeeded);
+        let times: HashSet<_> = ran.map(|record| record.scheduled_at).collect();
+        assert_eq!((world.runs("child").len(), times.len()), (121, 121));
+    }
+
+    fn removing_a_child_counts_the_followers_that_waited(world: &World) {
+        let node = world.node();
+        let parents = (0..40).map(|n| once(&n.to_string(), "quick", 1).then("child"));
+        node.put_all(parents.chain([manual("child", "unserved")])).unwrap();
+        world.run_to(2);
+        node.remove("child").unwrap();
+        let history = node.history("child").unwrap();
+        assert!(
+            history.len() == 1 && matches!(history[0].outcome, Outcome::Skipped { count: Some(40), .. }),
+            "{history:?}"
+        );
+    }
+
     fn a_child_that_its_overlap_policy_skips_is_logged(world: &World) {
         let node = world.node();
         let parents = ["a", "b"].map(|id| once(id, "quick", 1).then("child"));

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::change::{Change, Dropped};
 use crate::Cadence;
 use crate::jobs::job::{Misfire, Overlap};
-use crate::jobs::schedule::{Span, earlier};
-use crate::jobs::state::{Current, Occurrence, Phase, Waiting};
+use crate::jobs::schedule::{Span, earlier, later};
+use crate::jobs::state::{Current, Occurrence, Phase, TRIGGER_STEP, Waiting};
 
 impl Change<'_> {
     /// Applies the misfire policy to the whole backlog, if any of it was due before `cutoff`: so long ago that it has
@@ -62,7 +62,7 @@ impl Change<'_> {
         let is_late = match self.state.waiting.iter().rfind(|waiting| waiting.is_scheduled()) {
             None => is_idle,
             Some(Waiting::Late(backlog)) => is_idle || self.joins_catch_up(*backlog, due),
-            Some(Waiting::Queued(_)) => false,
+            Some(Waiting::Queued(_) | Waiting::Following(_)) => false,
         };
         if is_late { self.add_late(due) } else { self.overlap(due, false) }
     }
@@ -95,7 +95,7 @@ impl Change<'_> {
             (Overlap::Skip, _) => 0,
             (Overlap::Replace, _) => {
                 self.supersede();
-                self.skip_waiting(Waiting::is_queued);
+                self.skip_waiting(|waiting| waiting.is_queued() || waiting.is_following());
                 self.give_up_all_but_last(due, skipped);
                 return self.state.waiting.push_back(Waiting::Queued(Occurrence { at: due.last, manual }));
             }
@@ -131,6 +131,13 @@ impl Change<'_> {
     pub(super) fn take_waiting(&mut self) -> Option<Occurrence> {
         let late = match self.state.waiting.pop_front()? {
             Waiting::Queued(occurrence) => return Some(occurrence),
+            Waiting::Following(span) => {
+                if span.first < span.last {
+                    let rest = Span { first: later(span.first, TRIGGER_STEP), ..span };
+                    self.state.waiting.push_front(Waiting::Following(rest));
+                }
+                return Some(Occurrence { at: span.first, manual: true });
+            }
             Waiting::Late(late) => late,
         };
         if let Some(rest) = self.all_but_first(late) {

@@ -9,7 +9,7 @@ use crate::Cadence;
 use crate::jobs::job::{Job, Spec};
 use crate::jobs::record::{Outcome, Record};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later, next_run};
-use crate::jobs::state::{Phase, State, StoredOutcome, Waiting};
+use crate::jobs::state::{Phase, State, StoredOutcome, Waiting, count_triggers};
 use crate::jobs::timetable::Timetable;
 
 /// Readings of the clock by different nodes may differ by this much with no step between them.
@@ -139,7 +139,8 @@ impl<'a> Change<'a> {
     }
 
     pub(super) fn give_up(&mut self, span: Span, why: Dropped) {
-        let (through, count) = (span.last, self.timetable.count(span));
+        let through = span.last;
+        let count = if why == Dropped::SkippedManual { Some(count_triggers(span)) } else { self.timetable.count(span) };
         let outcome = match why {
             Dropped::Missed => Outcome::Missed { through, count },
             Dropped::Skipped | Dropped::SkippedManual => Outcome::Skipped { through, count },

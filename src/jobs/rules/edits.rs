@@ -1,18 +1,18 @@
 //! What the scheduler's calls do to a job.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 
 use super::change::{CLOCK_JITTER, Change, Dropped, first_on_grid};
 use crate::Cadence;
 use crate::jobs::job::{Job, Misfire, Overlap};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later};
-use crate::jobs::state::Waiting;
+use crate::jobs::state::{TRIGGER_STEP, Waiting};
 use crate::jobs::timetable::Timetable;
 
 /// How many occurrences may wait for the rest of their shards to succeed. The oldest is then forgotten.
 const MOST_UNFINISHED: usize = 64;
+/// How many spans of triggers from `then` may wait before new triggers join the last, which keeps the state small.
+const MOST_SPANS: usize = 32;
 
 impl<'a> Change<'a> {
     /// Makes `new` the job. Jobs that finished before `forgotten_before` may have been pruned.
@@ -136,20 +136,55 @@ impl<'a> Change<'a> {
     /// The scheduled time for a trigger: now, or just after that of the last.
     pub(in crate::jobs) fn trigger_time(&self) -> Timestamp {
         let last = self.state.triggered_at.filter(|&last| last <= later(self.now, CLOCK_JITTER));
-        last.map_or(self.now, |last| later(last, Duration::from_micros(1)).max(self.now))
+        last.map_or(self.now, |last| later(last, TRIGGER_STEP).max(self.now))
+    }
+
+    /// The one time that a trigger has on all of a job's `shards`. With `follows`, it is from `then`.
+    pub(in crate::jobs) fn next_trigger(shards: impl Iterator<Item = &'a Self> + Clone, follows: bool) -> Timestamp {
+        let usual = shards.clone().map(Change::trigger_time).max().expect("a job has a shard");
+        let joins_last = follows && shards.clone().any(Change::has_most_spans);
+        let last = shards.filter_map(|shard| shard.state.triggered_at).max().filter(|_| joins_last);
+        last.map_or(usual, |last| later(last, TRIGGER_STEP).min(usual))
+    }
+
+    fn has_most_spans(&self) -> bool {
+        self.state.following().count() >= MOST_SPANS
     }
 
     pub(in crate::jobs) fn trigger(&mut self, at: Timestamp) -> bool {
+        let is_kept = self.rerun(at);
+        // One that is skipped has no run, and must not keep triggers from joining the last span.
+        if is_kept || !self.has_most_spans() {
+            self.state.triggered_at = Some(at);
+        }
+        is_kept
+    }
+
+    /// Adds a trigger from `then`, which no queue is too long for. Says whether the overlap policy kept it.
+    pub(in crate::jobs) fn follow(&mut self, at: Timestamp) -> bool {
+        if !matches!(self.spec().overlap, Overlap::Queue(_)) {
+            return self.trigger(at);
+        }
+        self.admit_if_idle();
+        match self.state.waiting.iter_mut().rfind(|waiting| waiting.is_following()) {
+            Some(Waiting::Following(span)) if later(span.last, TRIGGER_STEP) == at => span.last = at,
+            _ => self.state.waiting.push_back(Waiting::Following(Span::single(at))),
+        }
         self.state.triggered_at = Some(at);
-        self.rerun(at)
+        self.count_on_clock();
+        true
+    }
+
+    /// What is due goes before a trigger. If the job is busy, only a node can tell an overlap from a misfire.
+    fn admit_if_idle(&mut self) {
+        if self.state.current.is_none() && self.state.waiting.is_empty() {
+            self.admit(self.now);
+        }
     }
 
     /// Adds an occurrence with this scheduled time, and says whether the overlap policy kept it.
     pub(in crate::jobs) fn rerun(&mut self, at: Timestamp) -> bool {
-        // What is due goes first. If the job is busy, only a node can tell an overlap from a misfire.
-        if self.state.current.is_none() && self.state.waiting.is_empty() {
-            self.admit(self.now);
-        }
+        self.admit_if_idle();
         let before = self.state.queued();
         self.overlap(Span::single(at), true);
         self.count_on_clock();
