@@ -18,7 +18,9 @@ impl Log {
     pub fn capture<T>(&self, work: impl FnOnce() -> T) -> T {
         // With a subscriber for each test, whether an event is wanted would be cached from whichever came first.
         static SUBSCRIBE: Once = Once::new();
-        SUBSCRIBE.call_once(|| tracing_subscriber::fmt().with_writer(|| CURRENT.with_borrow(Log::clone)).init());
+        SUBSCRIBE.call_once(|| {
+            tracing_subscriber::fmt().with_ansi(false).with_writer(|| CURRENT.with_borrow(Log::clone)).init()
+        });
         let outer = CURRENT.replace(self.clone());
         let result = work();
         CURRENT.set(outer);
