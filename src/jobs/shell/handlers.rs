@@ -72,6 +72,8 @@ impl Handlers {
 
     pub(super) fn launch(&self, attempts: Vec<Ready>) {
         let mut for_threads: Vec<Task> = Vec::new();
+        #[cfg(feature = "tokio")]
+        let mut for_runtime = Vec::new();
         for ready in attempts {
             match ready {
                 Ready::Blocking(attempt, handler) => {
@@ -86,10 +88,12 @@ impl Handlers {
                     }
                 }
                 #[cfg(feature = "tokio")]
-                Ready::Async(future, signal) => {
-                    tasks::spawn(self.runtime.as_ref().expect("`start` found a runtime"), future, signal);
-                }
+                Ready::Async(future, signal) => for_runtime.push((future, signal)),
             }
+        }
+        #[cfg(feature = "tokio")]
+        if !for_runtime.is_empty() {
+            tasks::spawn_all(self.runtime.as_ref().expect("`start` found a runtime"), for_runtime);
         }
         if let Some(threads) = self.threads.as_ref().filter(|_| !for_threads.is_empty()) {
             threads.run(for_threads);

@@ -41,9 +41,14 @@ pub(super) fn future_of(attempt: Attempt, handler: Async) -> SharedFuture {
     })))
 }
 
-pub(super) fn spawn(runtime: &Handle, future: Arc<SharedFuture>, signal: Arc<Signal>) {
+/// One task spawns them all. From outside the runtime, each spawn would take its shared queue and might wake a worker.
+pub(super) fn spawn_all(runtime: &Handle, runs: Vec<(Arc<SharedFuture>, Arc<Signal>)>) {
+    runtime.spawn(async move { runs.into_iter().for_each(|(future, signal)| spawn(future, signal)) });
+}
+
+fn spawn(future: Arc<SharedFuture>, signal: Arc<Signal>) {
     let mut listener = Listener::new(&signal);
-    runtime.spawn(poll_fn(move |context| {
+    tokio::spawn(poll_fn(move |context| {
         let mut future = future.lock();
         if let Some(run) = future.as_mut().filter(|_| !signal.notice())
             && run.as_mut().poll(context).is_pending()
