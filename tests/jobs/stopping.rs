@@ -82,8 +82,9 @@ on_both_stores!(
         let node = world.node_with(&["quick"], |builder| builder.handler("last", handler));
         node.put(once("job", "last", 0)).unwrap();
         world.run_to(2);
+        // A stopping node writes on its own threads, which the world does not wait for.
+        wait_until(|| world.database.count("tickwheel_nodes") == 0);
         assert_eq!((node.story("job"), node.next("next")), (vec!["0 succeeded".to_owned()], Some(1.0)));
-        assert_eq!(world.database.count("tickwheel_nodes"), 0);
     }
 
     fn within_the_grace_a_run_finishes_and_nothing_more_starts(world: &World) {
