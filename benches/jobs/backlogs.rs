@@ -9,7 +9,7 @@ use tickwheel::jiff::Timestamp;
 
 use crate::database::Database;
 use crate::table::{Table, median, medians};
-use crate::trials::{HANDLER, builder, once};
+use crate::trials::{BATCH, HANDLER, builder, once};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/jobs-peers");
 pub const JOBS: usize = 200_000;
@@ -131,18 +131,48 @@ pub fn steady() -> Table {
         .less_is_better("SQLite, 8,000 such jobs", lateness(Database::sqlite, 8000))
 }
 
+/// What putting `jobs` in batches leaves behind. Putting millions would take minutes, so one batch is copied in the
+/// database, with ids that either are random or begin with the number of their batch.
+fn copied_backlog(jobs: usize, is_ordered: bool) -> Database {
+    let database = postgres();
+    Build::This.run(&database, "put", BATCH);
+    // Inserts at random places leave an index's pages about 70% full.
+    let (id, fill) = if is_ordered {
+        ("lpad(to_hex(batch), 12, '0') || substr(md5(id || batch), 13)", 90)
+    } else {
+        ("md5(id || batch)", 70)
+    };
+    database.sql(&format!(
+        r#"CREATE TEMPORARY TABLE originals AS SELECT * FROM tickwheel_jobs;
+           TRUNCATE tickwheel_jobs;
+           ALTER TABLE tickwheel_jobs DROP CONSTRAINT tickwheel_jobs_key;
+           INSERT INTO tickwheel_jobs (id, shard, revision, lane, wakes_at, handler, state, spec, payload)
+               SELECT copies.* FROM generate_series(1, {}) batch, LATERAL (
+                   SELECT ({id}) COLLATE "C", shard, revision, lane, wakes_at + batch, handler, state, spec, payload
+                   FROM originals ORDER BY 1
+               ) copies;
+           ALTER TABLE tickwheel_jobs ADD CONSTRAINT tickwheel_jobs_key PRIMARY KEY (id, shard) WITH (fillfactor = {fill})"#,
+        jobs / BATCH
+    ));
+    analyze(&database);
+    database
+}
+
 pub fn large() -> Table {
-    let large = postgres();
-    Build::This.run(&large, "put", 10 * JOBS + 2 * JOBS);
-    analyze(&large);
-    let [rate, small_rate, memory, small_memory] = medians(|| {
-        let small = postgres();
-        Build::This.run(&small, "put", JOBS);
-        analyze(&small);
-        let [small, large] = [&small, &large].map(|database| Build::This.run(database, "drain", JOBS));
-        [large[0], small[0], large[1], small[1]]
+    // Each trial runs some, and the last still starts with ten times as many.
+    let [random, ordered] = [false, true].map(|is_ordered| copied_backlog(12 * JOBS, is_ordered));
+    eprintln!("  filled");
+    let drain = |database: &Database| {
+        database.sql("CHECKPOINT");
+        Build::This.run(database, "drain", JOBS)
+    };
+    let [rate, small_rate, ordered_rate, small_ordered_rate, memory, small_memory] = medians(|| {
+        let [small, small_ordered] = [false, true].map(|is_ordered| drain(&copied_backlog(JOBS, is_ordered)));
+        let [ordered, random] = [&ordered, &random].map(drain);
+        [random[0], small[0], ordered[0], small_ordered[0], random[1], small[1]]
     });
     Table::new("2 million or more waiting", "200,000 waiting")
-        .more_is_better("Run 200,000, jobs a second", [rate, small_rate])
+        .more_is_better("Run 200,000 with random ids, jobs a second", [rate, small_rate])
+        .more_is_better("The same, with ids that begin with their time", [ordered_rate, small_ordered_rate])
         .less_is_better("The node's peak memory, MiB", [memory, small_memory])
 }

@@ -11,7 +11,8 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// The median of each figure, from three trials. A trial has each contender in turn, so they share the machine's moods.
 pub fn medians<const N: usize>(mut trial: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let trials = [(); 3].map(|()| trial()).map(|figures| {
+    let trials = [(); 3].map(|()| {
+        let figures = trial();
         eprintln!("  {figures:.2?}");
         figures
     });
