@@ -21,6 +21,10 @@ pub(crate) type Nanos = i64;
 pub(crate) const NEVER: Nanos = Nanos::MAX;
 pub(crate) const NEVER_TICK: u64 = u64::MAX;
 
+/// A calendar waits out a step back of the wall clock of up to this long, so as to repeat no run. A longer one is a
+/// correction: the times that it brings round again have not really been.
+pub(crate) const LONGEST_STEP_BACK: Duration = Duration::from_secs(3 * 3600);
+
 /// All system clocks share an origin, so that they can share a thread's last reading.
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::Cadence;
+use crate::clock::LONGEST_STEP_BACK;
 use crate::jobs::job::{Job, Spec};
 use crate::jobs::record::{Outcome, Record};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later, next_run};
@@ -14,8 +15,6 @@ use crate::jobs::timetable::Timetable;
 
 /// Readings of the clock by different nodes may differ by this much with no step between them.
 pub(in crate::jobs) const CLOCK_JITTER: Duration = Duration::from_secs(1);
-/// A larger step back is a correction: the times that it brings round again have not really been.
-const CORRECTION: Duration = Duration::from_secs(3 * 3600);
 
 /// A change to one row, to be committed as a whole or not at all.
 pub(in crate::jobs) struct Change<'a> {
@@ -60,7 +59,7 @@ impl<'a> Change<'a> {
     fn follow_step_back(&mut self, step: Duration) {
         let (now, timetable, schedule) = (self.now, self.timetable, &self.spec().schedule);
         let state = &mut self.state;
-        let is_correction = step > CORRECTION || state.last > Some(later(now, CORRECTION));
+        let is_correction = step > LONGEST_STEP_BACK || state.last > Some(later(now, LONGEST_STEP_BACK));
         state.counted_at = Some(now);
         state.late_before = state.late_before.map(|at| earlier(at, step));
         if let Some(Phase::RetryAt(at)) = state.current.as_mut().map(|current| &mut current.phase) {

@@ -9,14 +9,12 @@
 use std::time::{Duration, SystemTime};
 
 use super::work::Calendar;
-use crate::clock::{Clock, Deadline, Moment, NEVER, WallDeadline};
+use crate::clock::{Clock, Deadline, LONGEST_STEP_BACK, Moment, NEVER, WallDeadline};
 
 /// How often the driver compares the system's clocks while any task follows the wall clock.
 pub(in crate::timer) const POLL: Duration = Duration::from_millis(500);
 /// A smaller change of skew, in nanoseconds, may be only a pause between reading the system's two clocks.
 const NOISE: i128 = 50_000_000;
-/// A calendar waits out a step back of up to this long, so as to repeat no run. A longer one is a correction.
-const LONGEST_STEP: Duration = Duration::from_secs(3 * 3600);
 
 /// What a shard knows of its tasks that follow the wall clock.
 #[derive(Default)]
@@ -61,7 +59,7 @@ pub(super) enum Watch {
 
 /// Whether the wall clock has been corrected since `deadline` was worked out.
 fn was_corrected(deadline: WallDeadline, moment: &Moment) -> bool {
-    deadline.skew - moment.skew() > LONGEST_STEP.as_nanos() as i128
+    deadline.skew - moment.skew() > LONGEST_STEP_BACK.as_nanos() as i128
 }
 
 /// The time after which a calendar looks for the run that follows the one due at `last`.
