@@ -65,7 +65,7 @@ impl AsyncScheduler {
 
     /// As [`Scheduler::remove`](super::Scheduler::remove).
     pub async fn remove(&self, id: &str) -> Result<bool, Error> {
-        self.edit(id, Edit::Remove).await
+        self.edit(id, Edit::Remove(None)).await
     }
 
     /// As [`Scheduler::pause`](super::Scheduler::pause).
@@ -225,7 +225,7 @@ fn puts(jobs: impl IntoIterator<Item = Job>) -> Result<Vec<(String, Edit)>, Erro
     jobs.reverse();
     jobs.sort_by(|a, b| a.id.cmp(&b.id));
     jobs.dedup_by(|a, b| a.id == b.id);
-    Ok(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(Box::new(job)))).collect())
+    Ok(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(Box::new(job), None))).collect())
 }
 
 impl fmt::Debug for AsyncScheduler {

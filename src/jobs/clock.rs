@@ -1,11 +1,12 @@
 //! The clock that says what is due: a manual one, else the database server's, else this machine's.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::error::Error;
+use super::rules::CLOCK_JITTER;
 use super::schedule::later;
 use super::store::Connection;
 use crate::ManualClock;
@@ -14,11 +15,28 @@ pub(super) struct Clock {
     manual: Option<ManualClock>,
     /// A time that the server's clock had reached by an instant.
     server: Mutex<Option<(Timestamp, Instant)>>,
+    /// Every command that committed before this has been applied.
+    applied_until: Mutex<Timestamp>,
+}
+
+/// The wall clock and the steady one, at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    pub wall: Timestamp,
+    pub steady: Instant,
+}
+
+impl Reading {
+    /// How far the wall clock has stepped forward since an `earlier` reading, if it has.
+    pub(super) fn step_since(self, earlier: Reading) -> Option<Duration> {
+        let expected = later(earlier.wall, self.steady.saturating_duration_since(earlier.steady));
+        Duration::try_from(self.wall.duration_since(expected)).ok().filter(|&step| step > CLOCK_JITTER)
+    }
 }
 
 impl Clock {
     pub(super) fn new(manual: Option<ManualClock>) -> Clock {
-        Clock { manual, server: Mutex::new(None) }
+        Clock { manual, server: Mutex::new(None), applied_until: Mutex::new(Timestamp::MIN) }
     }
 
     /// It is never ahead of the server's clock, so nothing starts early by that.
@@ -39,9 +57,35 @@ impl Clock {
         self.manual.as_ref().map_or_else(Instant::now, ManualClock::now)
     }
 
+    pub(super) fn read(&self) -> Reading {
+        loop {
+            // A pause between the two readings would look like a step.
+            let (before, wall, steady) = (self.steady(), self.wall(), self.steady());
+            if steady - before < CLOCK_JITTER / 10 {
+                return Reading { wall, steady };
+            }
+        }
+    }
+
+    /// The time, unless the clock has stepped forward since a reading that the node believed.
+    pub(super) fn wall_unless_stepped(&self, believed: Reading) -> Option<Timestamp> {
+        let now = self.read();
+        now.step_since(believed).is_none().then_some(now.wall)
+    }
+
+    /// No pending command committed before this, whenever it was made. A command's own time is from the system's
+    /// clock, which says nothing of a manual one, so under that all count as new.
+    pub(super) fn earliest_commit(&self) -> Timestamp {
+        if self.is_manual() { Timestamp::MAX } else { *self.applied_until.lock() }
+    }
+
+    pub(super) fn applied_commands_until(&self, time: Timestamp) {
+        *self.applied_until.lock() = time;
+    }
+
     /// Sets this clock by the server's, and returns the number of the last pending command.
     pub(super) fn peek(&self, store: &mut dyn Connection) -> Result<Option<i64>, Error> {
-        let asked = Instant::now();
+        let (asked, before) = (Instant::now(), self.wall());
         let peek = store.peek()?;
         if let Some(read) = peek.now {
             let (answered, mut server) = (Instant::now(), self.server.lock());
@@ -51,6 +95,9 @@ impl Clock {
             if estimate.is_none_or(|estimate| estimate < read || estimate > later(read, answered - asked)) {
                 *server = Some((read, answered));
             }
+        }
+        if peek.last_command.is_none() {
+            self.applied_commands_until(peek.now.unwrap_or(before));
         }
         Ok(peek.last_command)
     }

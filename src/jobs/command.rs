@@ -13,6 +13,10 @@ use super::job::{Job, check_name};
 /// it. The commands for one id apply in the order in which they were inserted. The tables must exist, so open the
 /// [`Store`](super::Store) first.
 ///
+/// A node applies it a moment later, or when one next starts, but as of the commit: a recurring job has its occurrences
+/// from then on. If no node was up to see the commit, its time is taken to be when the command was made, by this
+/// machine's clock. So make a command for each transaction, rather than keeping one.
+///
 /// ```
 /// # use tickwheel::{jiff::Timestamp, jobs::*};
 /// # fn execute(sql: &str, parameter: &str) {}
@@ -37,7 +41,8 @@ impl Command {
     pub fn put(job: Job) -> Result<Command, Error> {
         let Job { id, handler, payload, spec } = storable(job)?;
         let payload = String::from_utf8(payload).map_or_else(|bytes| Payload::Bytes(bytes.into_bytes()), Payload::Text);
-        Ok(Command(Stored::Put { spec: Box::new(StoredSpec::of(&spec)), payload }.text(&id, &handler)))
+        let put = Stored::Put { spec: Box::new(StoredSpec::of(&spec)), payload, made_at: Some(Timestamp::now()) };
+        Ok(Command(put.text(&id, &handler)))
     }
 
     /// Does what [`Scheduler::remove`](super::Scheduler::remove) does.
@@ -47,7 +52,7 @@ impl Command {
     /// If the id is past its limit.
     pub fn remove(id: &str) -> Result<Command, Error> {
         check_name("a job's id", id)?;
-        Ok(Command(Stored::Remove.text(id, "")))
+        Ok(Command(Stored::Remove.text(id, &Timestamp::now().to_string())))
     }
 
     /// The parameter for [`SQL`](Self::SQL).
@@ -59,8 +64,9 @@ impl Command {
 /// A change to one job, from a call or a command.
 #[derive(Clone, Debug)]
 pub(super) enum Edit {
-    Put(Box<Job>),
-    Remove,
+    /// With the time of its command, if it has waited as one.
+    Put(Box<Job>, Option<Timestamp>),
+    Remove(Option<Timestamp>),
     Pause,
     Resume,
     Trigger,
@@ -71,10 +77,12 @@ pub(super) enum Edit {
     ShardSucceeded(Timestamp, u16),
 }
 
-/// A command's text is one line of JSON, `[this, handler]`, and then the id, where the database can find it without parsing.
+/// A command's text is one line of JSON, `[this, detail]`, and then the id, where the database can find it without
+/// parsing. The detail is a `Put`'s handler, or the time at which a `Remove` was made. Release 0.2 wrote no times, and
+/// ignores them.
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    Put { spec: Box<StoredSpec>, payload: Payload },
+    Put { spec: Box<StoredSpec>, payload: Payload, made_at: Option<Timestamp> },
     Remove,
     Trigger,
     ShardSucceeded(Timestamp, u16),
@@ -88,12 +96,12 @@ enum Payload {
 
 impl Stored {
     /// The names are not made ASCII. If the database's encoding cannot hold one, it is the caller's insert that fails.
-    fn text(&self, id: &str, handler: &str) -> String {
+    fn text(&self, id: &str, detail: &str) -> String {
         let body = match self {
             Stored::Put { spec, .. } if !spec.has_ascii_names() => encode_with_names(self),
             _ => encode(self),
         };
-        format!("[{body},{}]\n{id}", encode_with_names(&handler))
+        format!("[{body},{}]\n{id}", encode_with_names(&detail))
     }
 }
 
@@ -110,22 +118,23 @@ pub(super) fn after_success(job: &Job, scheduled_at: Timestamp, shard: u16) -> V
     vec![Stored::ShardSucceeded(scheduled_at, shard).text(&job.id, "")]
 }
 
-/// The id that a command is for, and what it does; or why it cannot be read.
-pub(super) fn parse(text: &str) -> Result<(String, Edit), String> {
+/// The id that a command is for, and what it does; or why it cannot be read. It committed no earlier than `earliest`.
+pub(super) fn parse(text: &str, earliest: Timestamp) -> Result<(String, Edit), String> {
     let (json, id) = text.split_once('\n').ok_or("it is not the text of a Command")?;
     check_name("the job's id", id).map_err(|reason| reason.to_string())?;
-    let (stored, handler) = decode(json)?;
+    let (stored, detail): (Stored, String) = decode(json)?;
+    let committed_at = |made_at: Option<Timestamp>| made_at.map(|made_at| made_at.max(earliest));
     let edit = match stored {
-        Stored::Put { spec, payload } => {
+        Stored::Put { spec, payload, made_at } => {
             let payload = match payload {
                 Payload::Text(text) => text.into_bytes(),
                 Payload::Bytes(bytes) => bytes,
             };
-            let job = Job { id: id.to_owned(), handler, payload, spec: spec.read()? };
+            let job = Job { id: id.to_owned(), handler: detail, payload, spec: spec.read()? };
             job.check().map_err(|reason| reason.to_string())?;
-            Edit::Put(Box::new(job))
+            Edit::Put(Box::new(job), committed_at(made_at))
         }
-        Stored::Remove => Edit::Remove,
+        Stored::Remove => Edit::Remove(committed_at(detail.parse().ok())),
         Stored::Trigger => Edit::Follow,
         Stored::ShardSucceeded(at, shard) => Edit::ShardSucceeded(at, shard),
     };

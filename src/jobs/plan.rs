@@ -1,5 +1,6 @@
 //! What one job's edits do to its rows, one for each shard. It has no clock or database.
 
+use std::mem;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use super::job::Job;
 use super::record::Outcome;
 use super::report::Report;
 use super::retention::Retention;
-use super::rules::{CLOCK_JITTER, Change};
+use super::rules::{CLOCK_JITTER, Change, forget_unfinished};
 use super::schedule::{Schedule, later};
 use super::state::State;
 use super::store::{Key, Row, Write};
@@ -59,6 +60,7 @@ impl Planner<'_> {
             return (row, Some(plan));
         }
         let nothing = Job::new("", "", Schedule::Manual);
+        row.definition = entry::definition(&nothing, None);
         row.progress = entry::progress(&Draft::absent(&nothing, self.now).change, None, true);
         (row, None)
     }
@@ -76,13 +78,13 @@ impl Planner<'_> {
         shards.reserve_exact(1);
 
         for &(place, (_, edit)) in edits {
-            let answer = if let Edit::Put(job) = edit {
+            let answer = if let Edit::Put(job, at) = edit {
                 for shard in 0..job.spec.shards {
                     if let Err(at) = shards.binary_search_by_key(&shard, |(shard, _)| *shard) {
                         shards.insert(at, (shard, Draft::absent(&nothing, now)));
                     }
                 }
-                self.put(&mut shards, job, group, &mut plan.reports);
+                self.put(&mut shards, job, as_of(*at, now), group, &mut plan.reports);
                 Ok(true)
             } else {
                 edit_shards(id, &mut shards, edit)
@@ -95,11 +97,18 @@ impl Planner<'_> {
         plan
     }
 
-    fn put<'a>(self, shards: &mut [(u16, Draft<'a>)], job: &'a Job, group: Option<&'a str>, reports: &mut Vec<Report>) {
+    fn put<'a>(
+        self,
+        shards: &mut [(u16, Draft<'a>)],
+        job: &'a Job,
+        at: Timestamp,
+        group: Option<&'a str>,
+        reports: &mut Vec<Report>,
+    ) {
         let [(_, first), rest @ ..] = shards else { return };
         let forgotten_before = self.retention.forgotten_before(self.now);
         let put = |draft: &mut Draft<'a>, group| {
-            draft.change.put(job, forgotten_before);
+            draft.change.put(job, at, forgotten_before);
             (draft.group, draft.unreadable) = (group, None);
         };
         let (group, records) = (group.or(first.group), first.change.records.len());
@@ -112,7 +121,7 @@ impl Planner<'_> {
             if *shard < job.spec.shards {
                 put(draft, group);
             } else if !is_absent {
-                draft.remove();
+                draft.remove(at);
             }
             if *shard < job.spec.shards && is_absent {
                 // A new shard has the occurrences that the others have yet to come to.
@@ -123,6 +132,11 @@ impl Planner<'_> {
     }
 }
 
+/// When an edit takes effect. A command's time is from its caller's clock, which may be ahead.
+fn as_of(command: Option<Timestamp>, now: Timestamp) -> Timestamp {
+    command.map_or(now, |at| at.min(now))
+}
+
 fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<bool, Error> {
     // Any beyond shard 0's count are left from an earlier job with this id.
     let count = shards
@@ -131,7 +145,7 @@ fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<boo
         .map_or(u16::MAX, |(_, first)| first.change.job.spec.shards);
     let is_live = |(shard, draft): &&mut (u16, Draft)| *shard < count && !draft.change.state.removed;
     let mut live: Vec<_> = shards.iter_mut().filter(is_live).map(|(_, draft)| draft).collect();
-    let is_removal = matches!(edit, Edit::Remove);
+    let is_removal = matches!(edit, Edit::Remove(_));
     if live.is_empty() {
         return if is_removal { Ok(false) } else { Err(Error::NotFound(id.to_owned())) };
     }
@@ -149,7 +163,7 @@ fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<boo
         }
         Edit::Rerun(at) => return Ok(any(&|draft| draft.change.rerun(at))),
         Edit::CancelRun => return Ok(any(&|draft| draft.change.supersede())),
-        Edit::Remove => live.iter_mut().for_each(|draft| draft.remove()),
+        Edit::Remove(at) => live.iter_mut().for_each(|draft| draft.remove(as_of(at, now))),
         Edit::Pause => live.iter_mut().for_each(|draft| draft.change.pause()),
         Edit::Resume => live.iter_mut().for_each(|draft| draft.change.resume()),
         Edit::ShardSucceeded(at, shard) => {
@@ -157,8 +171,11 @@ fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<boo
             if change.shard_succeeded(at, shard) {
                 commands.extend(command::followers(change.job));
             }
+            let mut succeeded = mem::take(&mut change.state.succeeded);
+            forget_unfinished(&mut succeeded, live.iter().map(|draft| &draft.change.state));
+            live[0].change.state.succeeded = succeeded;
         }
-        Edit::Put(_) => unreachable!("`plan` makes puts itself"),
+        Edit::Put(..) => unreachable!("`plan` makes puts itself"),
     }
     Ok(true)
 }
@@ -177,8 +194,8 @@ impl<'a> Draft<'a> {
         Draft { stored: None, change, group: None, unreadable: None, commands: Vec::new() }
     }
 
-    fn remove(&mut self) {
-        self.change.remove();
+    fn remove(&mut self, at: Timestamp) {
+        self.change.remove(at);
         self.group = None;
     }
 

@@ -52,14 +52,14 @@ pub enum Outcome {
     Missed {
         /// The last of them.
         through: Timestamp,
-        /// How many they were, unless they were too many of a cron schedule to count.
+        /// How many they were. Only a record that release 0.1 wrote may lack it.
         count: Option<u64>,
     },
     /// These occurrences were dropped by the overlap policy, or by a pause, a removal or a change of schedule.
     Skipped {
         /// The last of them.
         through: Timestamp,
-        /// How many they were, unless they were too many of a cron schedule to count.
+        /// How many they were. Only a record that release 0.1 wrote may lack it.
         count: Option<u64>,
     },
 }

@@ -194,6 +194,13 @@ impl State {
         self.current.is_some_and(|current| !current.occurrence.manual) || self.waiting.iter().any(Waiting::is_scheduled)
     }
 
+    /// Whether an occurrence with this scheduled time is under way or still to come.
+    pub(super) fn has_yet_to_end(&self, at: Timestamp) -> bool {
+        self.current.is_some_and(|current| current.occurrence.at == at)
+            || self.waiting.iter().any(|waiting| (waiting.span().first..=waiting.span().last).contains(&at))
+            || self.due_at().is_some_and(|next| next <= at)
+    }
+
     /// Whether nothing is left to run, now or later.
     pub(super) fn has_ended(&self, spec: &Spec) -> bool {
         let idle = self.next.is_none() && self.waiting.is_empty() && self.current.is_none();

@@ -72,18 +72,19 @@ impl Editor<'_> {
             let (mut others, mut kept) = (store.members(group)?, edits.to_vec());
             kept.sort_by_key(|&(id, _)| id);
             others.retain(|other| kept.binary_search_by_key(&other.as_str(), |&(id, _)| id).is_err());
-            let removals = others.iter().map(|id| (id.as_str(), &Edit::Remove));
+            let removals = others.iter().map(|id| (id.as_str(), &Edit::Remove(None)));
             self.apply(store, &edits.iter().copied().chain(removals).collect::<Vec<_>>(), Some(group))
         })
     }
 
     /// Applies some of the pending commands, and returns the number of the last if there may be more.
     pub(super) fn commit_commands(self, store: &mut dyn Connection) -> Result<(Option<i64>, Effects), Error> {
-        atomically(store, |store| {
-            let commands = store.commands(COMMANDS)?;
+        let began = self.clock.wall();
+        let (reached, effects) = atomically(store, |store| {
+            let (earliest, commands) = (self.clock.earliest_commit(), store.commands(COMMANDS)?);
             let (mut applied, mut parsed, mut refused) = (Vec::new(), Vec::new(), Vec::new());
             for (number, text) in &commands {
-                match command::parse(text) {
+                match command::parse(text, earliest) {
                     Ok(edit) => {
                         applied.push(*number);
                         parsed.push(edit);
@@ -107,16 +108,23 @@ impl Editor<'_> {
                 .reports
                 .extend(refused.into_iter().map(|(number, reason)| Report::RefusedCommand { number, reason }));
             Ok((commands.get(COMMANDS - 1).map(|(number, _)| *number), effects))
-        })
+        })?;
+        if reached.is_none() {
+            self.clock.applied_commands_until(began);
+        }
+        Ok((reached, effects))
     }
 
     /// A command may have waited for a node for longer than the retention. Nothing was pruned meanwhile, so that time
-    /// does not make its `Once` too old.
+    /// does not make its job too old.
     fn allowing_for_wait(mut self, store: &mut dyn Connection, edits: &[JobEdit]) -> Result<Self, Error> {
         let now = self.clock.wall();
-        let is_old =
-            |schedule: &Schedule| matches!(*schedule, Schedule::Once(at) if at < self.retention.forgotten_before(now));
-        if edits.iter().any(|(_, edit)| matches!(edit, Edit::Put(job) if is_old(job.schedule()))) {
+        let is_old = |(_, edit): &JobEdit| {
+            let Edit::Put(job, committed_at) = edit else { return false };
+            let first = if let Schedule::Once(at) = *job.schedule() { Some(at) } else { *committed_at };
+            first.is_some_and(|at| at < self.retention.forgotten_before(now))
+        };
+        if edits.iter().any(is_old) {
             let unpruned = now.duration_since(pruned_at(store)?.unwrap_or(Timestamp::MIN).min(now));
             self.retention.age = self.retention.age.saturating_add(unpruned.unsigned_abs());
         }
@@ -142,7 +150,7 @@ impl Editor<'_> {
     ) -> Result<(Answers, Effects), Error> {
         let mut sorted: Vec<_> = edits.iter().copied().enumerate().collect();
         sorted.sort_by_key(|&(_, (id, _))| id);
-        let is_put = |(_, (_, edit)): &(usize, JobEdit)| matches!(edit, Edit::Put(_));
+        let is_put = |(_, (_, edit)): &(usize, JobEdit)| matches!(edit, Edit::Put(..));
         let (puts, mut to_lock): (Vec<&Edits>, Vec<_>) =
             sorted.chunk_by(|(_, a), (_, b)| a.0 == b.0).partition(|edits| edits.iter().any(is_put));
 

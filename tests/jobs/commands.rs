@@ -1,5 +1,9 @@
 //! Changes made in the caller's own transaction. tests/sqlx makes them through sqlx as well.
 
+use std::thread;
+
+use tickwheel::jiff::Timestamp;
+
 use crate::database::Database;
 use crate::world::*;
 
@@ -28,6 +32,30 @@ fn put(job: Job) -> Command {
 
 fn remove(id: &str) -> Command {
     Command::remove(id).unwrap()
+}
+
+/// A command's text, as if it had been made at another time.
+fn made_at(time: Timestamp, command: Command) -> String {
+    let text = command.as_str();
+    let made = text.split('"').rfind(|part| part.parse::<Timestamp>().is_ok()).expect("it says when it was made");
+    text.replace(made, &time.to_string())
+}
+
+/// On the system's clock, which is the one that a command reads.
+fn real_node(world: &World) -> Scheduler {
+    Scheduler::builder(world.database.store()).handler("quick", |_| Ok(())).start().unwrap()
+}
+
+/// Each record of a job, oldest first, as its scheduled time in hours after `from` and how many occurrences did not run.
+fn hours(node: &Scheduler, id: &str, from: Timestamp) -> Vec<(f64, u64)> {
+    let tell = |record: &Record| {
+        let dropped = match record.outcome {
+            Outcome::Missed { count, .. } | Outcome::Skipped { count, .. } => count.unwrap(),
+            _ => 0,
+        };
+        (record.scheduled_at.duration_since(from).as_secs_f64() / HOUR, dropped)
+    };
+    node.history(id).unwrap().iter().rev().map(tell).collect()
 }
 
 on_both_stores!(
@@ -85,6 +113,73 @@ on_both_stores!(
         let _node = world.node();
         world.settle();
         assert_eq!(world.runs("job"), [1.0]);
+    }
+
+    fn a_recurring_job_counts_from_its_command_and_not_from_the_next_node(world: &World) {
+        drop(world.database.store());
+        commit(world, &[put(every("job", "quick", 0.01))]);
+        let committed = Timestamp::now();
+        thread::sleep(secs(0.05));
+        let node = real_node(world);
+        wait_until(|| !node.history("job").unwrap().is_empty());
+        let first = node.history("job").unwrap().pop().unwrap();
+        assert!(first.scheduled_at <= committed + secs(0.01), "{first:?} is not the first after {committed}");
+    }
+
+    fn what_fell_due_while_a_command_waited_is_under_the_misfire_policy(world: &World) {
+        drop(world.database.store());
+        let then = Timestamp::now() - secs(3.5 * HOUR);
+        let policies = [("once", Misfire::FireOnce), ("skip", Misfire::Skip), ("all", Misfire::RunAll)];
+        let texts = policies.map(|(id, policy)| made_at(then, put(every(id, "quick", HOUR).misfire(policy))));
+        send(&world.database, &texts.each_ref().map(String::as_str), true);
+        let node = real_node(world);
+        wait_until(|| world.database.count("tickwheel_history") == 6);
+        assert_eq!(hours(&node, "once", then), [(1.0, 2), (3.0, 0)]);
+        assert_eq!(hours(&node, "skip", then), [(1.0, 3)]);
+        assert_eq!(hours(&node, "all", then), [(1.0, 0), (2.0, 0), (3.0, 0)]);
+    }
+
+    fn commands_that_waited_together_each_apply_as_of_their_own_time(world: &World) {
+        drop(world.database.store());
+        let then = Timestamp::now() - secs(10.5 * HOUR);
+        let job = |hours: f64| put(every("job", "quick", hours * HOUR).misfire(Misfire::RunAll));
+        let commands = [(0.0, job(1.0)), (2.5, job(2.0)), (5.0, remove("job")), (6.0, job(2.0))];
+        let texts = commands.map(|(hours, command)| made_at(then + secs(hours * HOUR), command));
+        send(&world.database, &texts.each_ref().map(String::as_str), true);
+        let node = real_node(world);
+        wait_until(|| world.database.count("tickwheel_history") == 4);
+        assert_eq!(hours(&node, "job", then), [(1.0, 2), (4.5, 1), (8.0, 0), (10.0, 0)]);
+    }
+
+    /// As when it was made long before its commit, or by a caller whose clock is wrong.
+    fn a_command_counts_from_no_time_at_which_it_cannot_have_committed(world: &World) {
+        let node = real_node(world);
+        for (id, made) in [("behind", Timestamp::now() - secs(DAY)), ("ahead", Timestamp::now() + secs(DAY))] {
+            let before = Timestamp::now();
+            node.jobs().unwrap();
+            send(&world.database, &[&made_at(made, put(every(id, "quick", HOUR)))], true);
+            let from = node.job(id).unwrap().unwrap().next_at.unwrap() - secs(HOUR);
+            assert!((before - PATIENCE..=Timestamp::now()).contains(&from), "{id} counts from {from}");
+        }
+        assert_eq!(world.database.count("tickwheel_history"), 0);
+    }
+
+    fn a_command_of_release_0_2_counts_from_when_it_is_applied(world: &World) {
+        let node = real_node(world);
+        let put = r#"[{"Put":{"spec":{"schedule":{"Every":{"FixedRate":"PT1H"}}},"payload":{"Text":""}}},"quick"]"#;
+        let before = Timestamp::now();
+        send(&world.database, &[&format!("{put}\nkept"), &format!("{put}\ngone"), "[\"Remove\",\"\"]\ngone"], true);
+        let [kept] = &node.jobs().unwrap()[..] else { panic!("{:?}", node.jobs()) };
+        assert_eq!(kept.job, every("kept", "quick", HOUR));
+        assert!((before - secs(1)..=Timestamp::now()).contains(&(kept.next_at.unwrap() - secs(HOUR))));
+    }
+
+    fn a_manual_clock_takes_no_time_from_a_command(world: &World) {
+        drop(world.database.store());
+        commit(world, &[put(every("job", "quick", 2))]);
+        let node = world.node();
+        world.run_to(2);
+        assert_eq!(node.story("job"), ["2 succeeded"]);
     }
 
     fn a_once_that_a_command_put_runs_however_long_the_nodes_were_away(world: &World) {

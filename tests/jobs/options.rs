@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tickwheel::cron::Cron;
 use tickwheel::jiff::{civil::date, tz::TimeZone};
@@ -160,6 +162,41 @@ on_both_stores!(
         assert_eq!(attempts, [(0, 1), (1, 1), (1, 2), (2, 1)]);
         assert_eq!(["child", "orphan"].map(|id| world.runs(id).len()), [1, 0]);
         assert_eq!(node.state("failed"), JobState::Finished { outcome: Some(OutcomeKind::Failed) });
+    }
+
+    fn a_new_job_with_shards_has_its_occurrences_from_a_start_in_the_past(world: &World) {
+        let node = world.node();
+        node.put(every("job", "quick", 10).start_at(at(-25)).shards(2)).unwrap();
+        world.settle();
+        assert_eq!(world.runs("job"), [-5.0; 2]);
+        assert_eq!(node.story("job").iter().filter(|record| *record == "-25..-15 missed").count(), 2);
+    }
+
+    fn a_child_follows_every_occurrence_however_far_one_shard_falls_behind(world: &World) {
+        let is_broken = Arc::new(AtomicBool::new(true));
+        let broken = Arc::clone(&is_broken);
+        let handler = move |trigger: &Trigger| {
+            if trigger.shard() == 1 && broken.load(SeqCst) { Err("no luck".into()) } else { Ok(()) }
+        };
+        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));
+        let parents = (0..100).map(|n| once(&n.to_string(), "quick", 0).then("job"));
+        let job = manual("job", "flaky").shards(2).retry(1, secs(2)).then("child");
+        node.put_all(parents.chain([job, manual("child", "quick")])).unwrap();
+        world.run_to(1);
+        assert_eq!((node.history("job").unwrap().len(), world.runs("child").len()), (101, 0));
+        is_broken.store(false, SeqCst);
+        world.run_to(3);
+        assert_eq!(world.runs("child").len(), 100);
+    }
+
+    fn occurrences_of_which_a_shard_failed_do_not_pile_up_in_the_state(world: &World) {
+        let handler = |trigger: &Trigger| if trigger.shard() == 1 { Err("no luck".into()) } else { Ok(()) };
+        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));
+        let job = every("job", "flaky", 1).start_at(at(-199)).misfire(Misfire::RunAll);
+        node.put_all([job.shards(2).then("child"), manual("child", "quick")]).unwrap();
+        world.run_to(1);
+        assert_eq!((node.history("job").unwrap().len(), world.runs("child").len()), (402, 0));
+        assert_eq!(world.database.count("tickwheel_jobs WHERE length(state) > 4000"), 0);
     }
 
     fn every_call_applies_to_all_shards_and_their_number_can_change(world: &World) {

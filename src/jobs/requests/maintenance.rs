@@ -119,7 +119,7 @@ mod tests {
         let clock = Clock::new(Some(manual.clone()));
         let (mut caller, mut node) = (store.0.connection(), store.0.connection());
         let hourly = Schedule::Every(Cadence::FixedRate(Duration::from_secs(3600)));
-        let put = Edit::Put(Box::new(Job::new("job", "handler", hourly)));
+        let put = Edit::Put(Box::new(Job::new("job", "handler", hourly)), None);
         caller.begin().unwrap();
         let row = thread::scope(|scope| {
             scope.spawn(|| repair(&mut *node, &clock, 1, &[]).unwrap());

@@ -6,23 +6,23 @@ use super::change::{CLOCK_JITTER, Change, Dropped, first_on_grid};
 use crate::Cadence;
 use crate::jobs::job::{Job, Misfire, Overlap};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later};
-use crate::jobs::state::{TRIGGER_STEP, Waiting};
+use crate::jobs::state::{State, TRIGGER_STEP, Waiting};
 use crate::jobs::timetable::Timetable;
 
-/// How many occurrences may wait for the rest of their shards to succeed. The oldest is then forgotten.
+/// How many occurrences are remembered of which a shard has ended without success, in case a rerun makes up for that.
 const MOST_UNFINISHED: usize = 64;
 /// How many spans of triggers from `then` may wait before new triggers join the last, which keeps the state small.
 const MOST_SPANS: usize = 32;
 
 impl<'a> Change<'a> {
-    /// Makes `new` the job. Jobs that finished before `forgotten_before` may have been pruned.
-    pub(in crate::jobs) fn put(&mut self, new: &'a Job, forgotten_before: Timestamp) {
+    /// Makes `new` the job from the time `put_at`. Jobs that finished before `forgotten_before` may have been pruned.
+    pub(in crate::jobs) fn put(&mut self, new: &'a Job, put_at: Timestamp, forgotten_before: Timestamp) {
         let (old, spec, timetable, now) = (self.spec(), &new.spec, Timetable::of(new), self.now);
         let same_schedule = (&old.schedule, old.start_at) == (&spec.schedule, spec.start_at);
         let same_times =
             same_schedule && (old.spread, old.end_at, &old.except) == (spec.spread, spec.end_at, &spec.except);
-        let (was_there, mut first) = (!self.state.removed, timetable.first(now));
-        let same_once = old.is_once() && spec.is_once() && self.timetable.first(now) == first;
+        let (was_there, mut first) = (!self.state.removed, timetable.first(put_at));
+        let same_once = old.is_once() && spec.is_once() && self.timetable.first(put_at) == first;
         if (same_times || same_once) && (was_there || self.state.spent) {
             (self.job, self.timetable) = (new, timetable);
             (self.state.removed, self.state.spent) = (false, false);
@@ -34,15 +34,15 @@ impl<'a> Change<'a> {
             if old.is_once() {
                 self.call_off_retry();
             }
-            self.skip_due();
+            self.skip_due(put_at);
         }
         if spec.recurs() {
-            // The past belongs to the old schedule, unless the job now asks for it. So does what a node has taken
-            // from that, even if this caller's clock has yet to get there.
+            // The new schedule has occurrences in the past only if a new `start_at` asks for them. Otherwise it begins
+            // after the put, and after the last occurrence that a node has taken, in case this clock lags that node's.
             let asks_for_past = spec.start_at.is_some() && old.start_at != spec.start_at;
-            // But a cadence never waits for a clock that has gone back.
+            // A cadence ignores a last occurrence that a step back of the clock has left in the future.
             let is_near = |last: &Timestamp| spec.schedule.cadence().is_none() || *last <= later(now, CLOCK_JITTER);
-            let from = self.state.last.filter(is_near).map_or(now, |last| last.max(now));
+            let from = self.state.last.filter(is_near).map_or(put_at, |last| last.max(put_at));
             first = match spec.schedule {
                 _ if asks_for_past => first,
                 Schedule::Every(cadence) => {
@@ -53,7 +53,7 @@ impl<'a> Change<'a> {
                         {
                             timetable.on_or_after(first_on_grid(at, period, from))
                         }
-                        (_, Some(at)) if at < now => timetable.on_or_after(first_on_grid(now, cadence.period(), now)),
+                        (_, Some(at)) if at < put_at => timetable.on_or_after(later(put_at, cadence.period())),
                         (_, at) => at.and_then(|at| timetable.on_or_after(at)),
                     }
                 }
@@ -70,7 +70,7 @@ impl<'a> Change<'a> {
             self.give_up(all, Dropped::Missed);
             self.state.next = None;
         }
-        self.note_lateness();
+        self.note_lateness(put_at);
     }
 
     /// Whether a job with this schedule could have had all its runs by a time.
@@ -94,20 +94,20 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// No node could have run a job before it was put or resumed, so that time counts towards a misfire.
-    fn note_lateness(&mut self) {
+    /// No node could have run a job before it was put or resumed `at` a time, so all until then counts towards a misfire.
+    fn note_lateness(&mut self, at: Timestamp) {
         let spec = self.spec();
-        let cutoff = earlier(self.now, spec.misfire_threshold);
+        let cutoff = earlier(at, spec.misfire_threshold);
         let runs_anyway = spec.misfire == Misfire::RunAll || (spec.misfire == Misfire::FireOnce && spec.is_once());
         self.state.late_before = self.state.next.filter(|&next| next < cutoff && !runs_anyway).map(|_| cutoff);
     }
 
-    pub(in crate::jobs) fn remove(&mut self) {
+    pub(in crate::jobs) fn remove(&mut self, at: Timestamp) {
         self.state.spent = self.spec().is_once() && self.state.next.is_none() && !self.state.has_scheduled_work();
         self.state.removed = true;
         self.supersede();
         self.skip_waiting(|_| true);
-        self.skip_due();
+        self.skip_due(at);
         (self.state.next, self.state.late_before, self.state.paused) = (None, None, false);
         self.state.succeeded.clear();
     }
@@ -126,9 +126,9 @@ impl<'a> Change<'a> {
     pub(in crate::jobs) fn resume(&mut self) {
         if self.state.paused {
             if !self.spec().is_once() {
-                self.skip_due();
+                self.skip_due(self.now);
             }
-            self.note_lateness();
+            self.note_lateness(self.now);
         }
         self.state.paused = false;
     }
@@ -139,7 +139,8 @@ impl<'a> Change<'a> {
         last.map_or(self.now, |last| later(last, TRIGGER_STEP).max(self.now))
     }
 
-    /// The one time that a trigger has on all of a job's `shards`. With `follows`, it is from `then`.
+    /// The scheduled time that a new trigger has on all of a job's `shards`. If it `follows` another job, and many such
+    /// wait, it gets the time just after the last one's, so that the two are stored as one span.
     pub(in crate::jobs) fn next_trigger(shards: impl Iterator<Item = &'a Self> + Clone, follows: bool) -> Timestamp {
         let usual = shards.clone().map(Change::trigger_time).max().expect("a job has a shard");
         let joins_last = follows && shards.clone().any(Change::has_most_spans);
@@ -153,7 +154,7 @@ impl<'a> Change<'a> {
 
     pub(in crate::jobs) fn trigger(&mut self, at: Timestamp) -> bool {
         let is_kept = self.rerun(at);
-        // One that is skipped has no run, and must not keep triggers from joining the last span.
+        // The next trigger from `then` could not join the last span if it had to come after one that was skipped.
         if is_kept || !self.has_most_spans() {
             self.state.triggered_at = Some(at);
         }
@@ -195,7 +196,6 @@ impl<'a> Change<'a> {
     pub(in crate::jobs) fn shard_succeeded(&mut self, at: Timestamp, shard: u16) -> bool {
         let (shards, all) = (self.spec().shards, &mut self.state.succeeded);
         let place = all.iter().position(|(time, done)| *time == at && !done.contains(&shard)).unwrap_or_else(|| {
-            all.drain(..all.len().saturating_sub(MOST_UNFINISHED - 1));
             all.push((at, Vec::new()));
             all.len() - 1
         });
@@ -207,12 +207,29 @@ impl<'a> Change<'a> {
         is_complete
     }
 
-    /// Gives up what the schedule has made due and has not started.
-    fn skip_due(&mut self) {
-        let due = self.take_due(self.now);
+    /// Gives up what the schedule has made due by `until` and has not started.
+    fn skip_due(&mut self, until: Timestamp) {
+        let due = self.take_due(until);
         self.skip_waiting(Waiting::is_scheduled);
         if let Some(due) = due {
             self.give_up(due, Dropped::Skipped);
         }
     }
+}
+
+/// Keeps the list of occurrences that only some of the `shards` have succeeded in from growing with each failure. One
+/// that the others have yet to run stays, however far behind they are.
+pub(in crate::jobs) fn forget_unfinished<'s>(
+    succeeded: &mut Vec<(Timestamp, Vec<u16>)>,
+    shards: impl ExactSizeIterator<Item = &'s State> + Clone,
+) {
+    if succeeded.len() <= MOST_UNFINISHED {
+        return;
+    }
+    let cannot_complete = |(at, done): &(Timestamp, Vec<u16>)| {
+        done.len() + shards.clone().filter(|shard| shard.has_yet_to_end(*at)).count() < shards.len()
+    };
+    let surplus =
+        succeeded.iter().filter(|occurrence| cannot_complete(occurrence)).count().saturating_sub(MOST_UNFINISHED);
+    succeeded.extract_if(.., |occurrence| cannot_complete(occurrence)).take(surplus).for_each(drop);
 }

@@ -12,3 +12,4 @@ mod tests;
 
 pub(super) use attempts::{Ending, SUSPECT_AFTER, started_by_claim};
 pub(super) use change::{CLOCK_JITTER, Change, Recorded};
+pub(super) use edits::forget_unfinished;

@@ -49,7 +49,7 @@ impl Books {
 
     fn put(&mut self, job: &Job) {
         let mut change = Change::new(&self.job, self.state.clone(), self.now);
-        change.put(job, Timestamp::MIN);
+        change.put(job, self.now, Timestamp::MIN);
         self.records.extend(change.records.into_iter().map(|new| new.record));
         (self.state, self.job) = (change.state, job.clone());
     }

@@ -71,7 +71,7 @@ impl World {
         let trouble = self.promises.trouble;
         let jobs = jobs::first_jobs(&mut self.random, trouble.killer);
         self.fixed = jobs[..FIXED.len()].to_vec();
-        self.call(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(Box::new(job)))).collect(), None);
+        self.call(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(Box::new(job), None))).collect(), None);
         (0..self.random.u8(1..=3)).for_each(|_| self.start_process());
         self.run_for(Duration::ZERO);
         self.trouble = trouble;
@@ -327,13 +327,13 @@ impl World {
         let changing = CHANGING[self.random.usize(..CHANGING.len())];
         let id = self.random.choice(FIXED.into_iter().chain([changing]).collect::<Vec<_>>()).unwrap();
         let new = jobs::job(&mut self.random, changing, now);
-        let put = |job: Job| (job.id.clone(), Edit::Put(Box::new(job)));
+        let put = |job: Job| (job.id.clone(), Edit::Put(Box::new(job), None));
         let edit = match choice {
             0 => (id.to_owned(), Edit::Pause),
             1..3 => (id.to_owned(), Edit::Resume),
             3 => (id.to_owned(), Edit::Trigger),
             4 => (id.to_owned(), Edit::CancelRun),
-            5 => (changing.to_owned(), Edit::Remove),
+            5 => (changing.to_owned(), Edit::Remove(None)),
             6 => put(new),
             7 => return self.call(vec![put(new)], Some("group")),
             8..10 => {
