@@ -27,6 +27,9 @@ impl Default for Attendance {
 }
 
 impl Attendance {
+    /// Of a handler that has always had a node, and always will.
+    pub(super) const UNBROKEN: Attendance = Attendance { until: Timestamp::MAX, gaps: Vec::new() };
+
     /// Notes that a node is here `now`. If it `is_first`, no other has been since the last signed in, however lately.
     pub(super) fn sign_in(&mut self, now: Timestamp, is_first: bool) {
         // The clock may have gone back.

@@ -24,6 +24,8 @@ pub struct SchedulerBuilder {
     pub(super) store: Store,
     pub(super) handlers: Vec<(String, Handler)>,
     pub(super) on_record: Option<OnRecord>,
+    /// For `simulate`.
+    pub(super) skips_idle_time: bool,
     timer: Option<Timer>,
     settings: Settings,
 }
@@ -51,7 +53,7 @@ impl Scheduler {
             concurrency: Vec::new(),
             retention: None,
         };
-        SchedulerBuilder { store, handlers: Vec::new(), on_record: None, timer: None, settings }
+        SchedulerBuilder { store, handlers: Vec::new(), on_record: None, skips_idle_time: false, timer: None, settings }
     }
 }
 
@@ -145,7 +147,8 @@ impl SchedulerBuilder {
     /// drops a task, the scheduler stops.
     ///
     /// If it has a [`ManualClock`](crate::ManualClock), that says what is due, and all the node's other work is its
-    /// tasks too. Leases are still measured in real time. To test a schedule, [`simulate`](Self::simulate) is simpler.
+    /// tasks too. Leases are still measured in real time. A [`set_wall`](crate::ManualClock::set_wall) forward is followed
+    /// once it has lasted 2 s, by that clock or in real time. To test a schedule, [`simulate`](Self::simulate) is simpler.
     pub fn timer(mut self, timer: Timer) -> Self {
         self.timer = Some(timer);
         self
@@ -162,16 +165,16 @@ impl SchedulerBuilder {
     }
 
     pub(super) fn start_shell(self) -> Result<Arc<Shell>, Error> {
-        let SchedulerBuilder { store, mut handlers, on_record, timer, settings } = self;
+        let SchedulerBuilder { store, mut handlers, on_record, skips_idle_time, timer, settings } = self;
         handlers.sort_by(|(a, _), (b, _)| a.cmp(b));
         let (names, handlers): (Vec<_>, _) = handlers.into_iter().unzip();
-        let config = settings.config(&names, on_record.is_some())?;
+        let config = settings.config(&names, on_record.is_some(), skips_idle_time)?;
         Shell::start(Parts { store, config, handlers, timer, retention: settings.retention, on_record })
     }
 }
 
 impl Settings {
-    fn config(&self, handlers: &[String], reports_all: bool) -> Result<Config, Error> {
+    fn config(&self, handlers: &[String], reports_all: bool, skips_idle_time: bool) -> Result<Config, Error> {
         let Settings { read_ahead, batch, lease, threads, .. } = *self;
         Error::check("read_ahead", read_ahead, Duration::from_millis(20)..=Duration::from_secs(3600))?;
         Error::check("batch", batch, 1..=10_000)?;
@@ -203,6 +206,7 @@ impl Settings {
             poll: Duration::from_millis(250).min(read_ahead / 4).min(lease / 10),
             linger: Duration::from_millis(2),
             reports_all,
+            skips_idle_time,
             first_id,
         })
     }

@@ -1,6 +1,7 @@
 //! What the scheduler has to tell its user. Reports are values, so that logging is never part of a decision.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::Error;
 use super::record::{Outcome, Record};
@@ -30,6 +31,9 @@ pub(super) enum Report {
     },
     Unserved {
         handler: String,
+    },
+    ClockStepped {
+        by: Duration,
     },
     DatabaseAway(Error),
     DatabaseBack,
@@ -81,6 +85,9 @@ impl Report {
                 warn!(job = id, "a job was to follow another, but is busy, and its overlap policy skipped that")
             }
             Report::Unserved { handler } => warn!(handler, "jobs are due, but no node has their handler"),
+            Report::ClockStepped { by } => {
+                warn!(?by, "the clock has stepped forward; jobs wait a moment to see whether that lasts")
+            }
             Report::DatabaseAway(error) => warn!(%error, "the scheduler cannot use its database; retrying"),
             Report::DatabaseBack => info!("the scheduler has its database back"),
             Report::LeaseLapsed { runs } => {

@@ -68,7 +68,7 @@ impl SchedulerBuilder {
         let (send, records) = mpsc::channel();
         let on_record = self.on_record.take();
         let handlers: Vec<_> = self.handlers.iter().map(|(name, _)| Arc::from(name.as_str())).collect();
-        self.store = Store::memory();
+        (self.store, self.skips_idle_time) = (Store::memory(), true);
         let mut store = self.store.0.connection();
         let builder =
             self.timer(timer.clone()).lease(Duration::from_secs(24 * 3600)).on_record(move |record, retries| {

@@ -298,3 +298,15 @@ fn a_week_is_simulated_in_one_call() {
     assert_eq!((starts("child"), starts("minutely").len()), (starts("daily"), 7 * 1440 - 1));
     assert_eq!(starts("retried"), [DAY, DAY + 60.0, DAY + 180.0]);
 }
+
+#[test]
+fn the_time_that_a_simulation_jumps_over_is_not_time_with_no_node() {
+    let flaky = |trigger: &Trigger| match (seconds(trigger.scheduled_at()), trigger.attempt()) {
+        (600.0, 1) => Err("no luck".into()),
+        _ => Ok(()),
+    };
+    let builder = Scheduler::builder(Store::memory()).handler("flaky", flaky);
+    let records = builder.simulate([every("job", "flaky", 600).retry(1, secs(2000))], at(0), secs(2900)).unwrap();
+    let runs: Vec<_> = records.iter().map(|record| (seconds(record.scheduled_at), record.attempt)).collect();
+    assert_eq!(runs, [(600.0, 1), (600.0, 2), (1200.0, 1), (1800.0, 1), (2400.0, 1)]);
+}

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::messages::{Config, Now};
 use crate::jobs::attendance::SILENCE;
+use crate::jobs::clock::Reading;
 use crate::jobs::requests::Heartbeat;
 use crate::jobs::rules::CLOCK_JITTER;
 use crate::jobs::schedule::{earlier, later};
@@ -60,11 +61,11 @@ impl Lease {
             || self.renewed.is_some_and(|then| has_stepped(then.wall))
     }
 
-    pub(super) fn heartbeat(&mut self, about: About, attends: bool, now: Now) -> Heartbeat {
+    pub(super) fn heartbeat(&mut self, about: About, attends: bool, believed: Option<Reading>, now: Now) -> Heartbeat {
         // An id whose registration went unanswered may be in use.
         self.next_id += 1;
         (self.asked, self.outdated) = (Some((now, self.length)), false);
-        Heartbeat { node: self.id, new_node: self.next_id, lease: self.length, about, attends }
+        Heartbeat { node: self.id, new_node: self.next_id, lease: self.length, about, attends, believed }
     }
 
     /// Takes the answer to a heartbeat, and says whether an earlier lease was lost.

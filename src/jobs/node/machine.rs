@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::clock_step::ClockStep;
 use super::lease::Lease;
 use super::maintenance::{Kind, MaintenanceQueue};
 use super::messages::{Action, Config, Event, Now};
@@ -33,6 +34,7 @@ pub(in crate::jobs) struct Node {
     started_at: Option<Timestamp>,
     phase: Phase,
     lease: Lease,
+    clock_step: ClockStep,
     queues: Queues,
     runs: Runs,
     strays: Vec<Stray>,
@@ -104,6 +106,7 @@ impl Node {
             started_at: None,
             phase: Phase::Running,
             lease: Lease::new(&config, now),
+            clock_step: ClockStep::new(now),
             queues: Queues::new(&config),
             runs: Runs::default(),
             strays: Vec::new(),
@@ -134,6 +137,7 @@ impl Node {
 
     pub(in crate::jobs) fn handle(&mut self, event: Event, now: Now) -> Vec<Action> {
         if self.phase != Phase::Stopped {
+            self.clock_step.watch(now, &mut self.actions);
             self.take(event, now);
         }
         if self.phase != Phase::Stopped {
@@ -154,7 +158,8 @@ impl Node {
             searches = [Some(self.looks.poll_at), self.lease.renews_at(), self.searches.retry_at(), backoff];
             wall = earliest(wall, self.queues.next_due(now));
         }
-        let times = [timeout, lapse, lingering, self.commits.retry_at()].into_iter().chain(searches).flatten();
+        let times = [timeout, lapse, lingering, self.commits.retry_at(), self.clock_step.waits_until()];
+        let times = times.into_iter().chain(searches).flatten();
         if self.phase == Phase::Stopped { (None, None) } else { (times.filter(|&at| at > now.steady).min(), wall) }
     }
 
@@ -293,6 +298,7 @@ impl Node {
             self.retention = renewal.retention;
             self.actions.extend([Action::Leased(self.lease.until), Action::Retain(self.retention.unwrap_or_default())]);
             for (name, attendance) in renewal.attendance {
+                let attendance = if self.config.skips_idle_time { Attendance::UNBROKEN } else { attendance };
                 self.queues.find(&name).inspect(|&handler| Arc::make_mut(&mut self.attendance)[handler] = attendance);
             }
             if let Phase::Stopping { is_known, .. } = &mut self.phase {
@@ -392,7 +398,9 @@ impl Node {
         if self.phase == Phase::Stopped || self.lingering.is_some() {
             return;
         }
+        // By a wrong clock, a commit would give up occurrences that are not yet due. But a shutdown cannot wait.
         if self.commits.is_ready(now)
+            && (self.clock_step.believed().is_some() || !self.is_running())
             && let Some(commit) = self.next_commit(now)
         {
             self.commits.is_busy = true;
@@ -442,7 +450,9 @@ impl Node {
         }
         if !must_look || self.looks.is_fresh {
             match (self.want(now), self.lease.id) {
-                (Want::Claim(queues), Some(node)) => return Some(Search::Claim { node, queues }),
+                (Want::Claim(queues), Some(node)) => {
+                    return Some(Search::Claim { node, queues, believed: now.reading() });
+                }
                 (Want::Look, _) => {}
                 _ if must_look => {}
                 _ => return None,
@@ -454,7 +464,8 @@ impl Node {
     fn want(&mut self, now: Now) -> Want {
         let is_held_up = self.backoff.is_some_and(|(until, _)| now.steady < until)
             || self.runs.len() >= self.runs.handlers + MOST_UNWRITTEN
-            || self.is_behind_with_reports;
+            || self.is_behind_with_reports
+            || self.clock_step.believed().is_none();
         if is_held_up || !self.is_running() || !self.lease.stands(now) {
             return Want::Nothing;
         }
@@ -481,7 +492,7 @@ impl Node {
                 stopping,
                 lease: Some(self.lease.length),
             };
-            self.lease.heartbeat(about, attends, now)
+            self.lease.heartbeat(about, attends, self.clock_step.believed(), now)
         });
         let handlers = self.queues.names().filter(|_| !stopping).cloned().collect();
         let count_to = self.queues.begin_look(self.config.batch);

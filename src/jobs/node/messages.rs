@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use crate::jobs::clock::Reading;
 use crate::jobs::error::Error;
 use crate::jobs::job::Job;
 use crate::jobs::report::Report;
@@ -26,6 +27,8 @@ pub(in crate::jobs) struct Config {
     pub linger: Duration,
     /// Whether to report successes too.
     pub reports_all: bool,
+    /// Its clock jumps from one due time to the next, and the time between is not time with no node.
+    pub skips_idle_time: bool,
     /// The id of its first lease. Later ones count up from it.
     pub first_id: NodeId,
 }
@@ -38,6 +41,12 @@ pub(in crate::jobs) struct Now {
     pub steady: Instant,
     /// Measures the lease, as the database does. It differs from `steady` only under a manual clock.
     pub real: Instant,
+}
+
+impl Now {
+    pub(super) fn reading(self) -> Reading {
+        Reading { wall: self.wall, steady: self.steady }
+    }
 }
 
 #[derive(Debug)]
@@ -72,6 +81,8 @@ pub(in crate::jobs) enum Action {
     Cancel(RunId, Cancel),
     /// The lease cannot run out before this.
     Leased(Instant),
+    /// Send an `Alarm` after this much real time.
+    AlarmAfter(Duration),
     Retain(Retention),
     Report(Report),
     /// A request failed while the node was stopping. It will try again for as long as its lease lasts.

@@ -5,6 +5,7 @@
 //! only the holder starts a job's runs, which makes the overlap policy hold across nodes. Whatever happens while a
 //! request is under way goes into the next, so batches grow with the load.
 
+mod clock_step;
 mod lease;
 mod machine;
 mod maintenance;
@@ -12,5 +13,7 @@ mod messages;
 mod queues;
 mod runs;
 
+#[cfg(test)]
+pub(super) use clock_step::STEP_WAIT;
 pub(super) use machine::Node;
 pub(super) use messages::{Action, Cancel, Config, Event, Launch, Now};

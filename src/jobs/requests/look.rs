@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::jobs::attendance::{Attendance, SILENCE};
-use crate::jobs::clock::Clock;
+use crate::jobs::clock::{Clock, Reading};
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::format::{decode, encode};
 use crate::jobs::retention::{Retention, pruned_at};
@@ -38,6 +38,8 @@ pub(in crate::jobs) struct Heartbeat {
     pub about: About,
     /// Whether to sign in for the handlers.
     pub attends: bool,
+    /// The clock as the node read it, unless that had just stepped forward.
+    pub believed: Option<Reading>,
 }
 
 #[derive(Debug)]
@@ -95,7 +97,10 @@ impl Heartbeat {
             Some(node) if store.renew(node, &about, self.lease)? => node,
             _ => store.register(self.new_node, &about, self.lease).map(|()| self.new_node)?,
         };
-        store.expire(node)?;
+        // A step forward ends every lease at once. The other nodes need a moment to renew theirs.
+        if self.believed.is_some_and(|believed| clock.wall_unless_stepped(believed).is_some()) {
+            store.expire(node)?;
+        }
         let nodes = live_nodes(store)?;
         let others = nodes.iter().filter(|(id, _)| *id != node);
         store.limit_leases(&others.filter_map(|(id, about)| Some((*id, about.lease?))).collect::<Vec<_>>())?;

@@ -14,7 +14,7 @@ pub(super) use look::{Heartbeat, Look, Looked, store_retention};
 pub(super) use maintenance::{Maintained, Maintenance};
 pub(super) use update::{Intent, RunId, Stray, Update, Updated, Updates};
 
-use super::clock::Clock;
+use super::clock::{Clock, Reading};
 use super::entry::Entry;
 use super::error::Error;
 use super::store::{Connection, NodeId, Queue};
@@ -22,7 +22,7 @@ use super::store::{Connection, NodeId, Queue};
 #[derive(Debug)]
 pub(super) enum Search {
     Look(Look),
-    Claim { node: NodeId, queues: Vec<(Queue, usize)> },
+    Claim { node: NodeId, queues: Vec<(Queue, usize)>, believed: Reading },
     Leave(NodeId),
 }
 
@@ -59,7 +59,10 @@ impl Search {
     pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<Found, Error> {
         match self {
             Search::Look(look) => look.perform(store, clock).map(Found::Looked),
-            Search::Claim { node, queues } => claim(store, node, queues, clock.wall()).map(Found::Claimed),
+            Search::Claim { node, queues, believed } => {
+                let at = clock.wall_unless_stepped(believed).unwrap_or(believed.wall);
+                claim(store, node, queues, at).map(Found::Claimed)
+            }
             Search::Leave(node) => store.deregister(node).map(|()| Found::Left),
         }
     }

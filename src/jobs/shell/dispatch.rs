@@ -24,7 +24,7 @@ use super::role::{ROLE, Role};
 use super::threads::Threads;
 use super::worker::Worker;
 use crate::jobs::calls::{self, Call, Reply, Service, Stop};
-use crate::jobs::clock::Clock;
+use crate::jobs::clock::{Clock, Reading};
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::node::{Action, Cancel, Config, Event, Launch, Node, Now};
 use crate::jobs::record::Record;
@@ -268,8 +268,8 @@ impl Shell {
                     afterwards.cancels.extend(state.running.get(&run).map(|run| (run.clone(), why)))
                 }
                 Action::Leased(until) => *self.clocks.leased_until.lock() = until,
+                Action::AlarmAfter(delay) => self.send_after(delay, Event::Alarm),
                 Action::Retain(retention) => state.retention = retention,
-
                 Action::Report(report) => reports.push(report),
                 Action::CannotStop(error) => failed = Some(error),
                 Action::Stopped(result) => state.stopped = Some(result),
@@ -439,7 +439,7 @@ impl Service for Shell {
 }
 
 fn now(clock: &Clock) -> Now {
-    let (wall, steady) = (clock.wall(), clock.steady());
+    let Reading { wall, steady } = clock.read();
     Now { wall, steady, real: if clock.is_manual() { Instant::now() } else { steady } }
 }
 

@@ -58,7 +58,8 @@ fn crashes_pauses_and_unanswered_commits_lose_nothing() {
 
 #[test]
 fn jobs_go_on_and_history_stays_through_steps_of_the_clock() {
-    assert_covers(&simulate(Trouble { clock_steps: true, ..Trouble::default() }), &["clock step", "Missed"]);
+    let tally = simulate(Trouble { clock_steps: true, ..Trouble::default() });
+    assert_covers(&tally, &["clock step", "claim across a step", "Missed"]);
 }
 
 #[test]

@@ -14,6 +14,7 @@ pub(super) const LEASE: Duration = Duration::from_secs(3);
 pub(super) struct Process {
     pub node: Node,
     pub slots: usize,
+    pub started: Instant,
     /// Requests that have yet to be made, and answers that have yet to arrive.
     pub messages: Vec<Message>,
     pub runs: Vec<Run>,
@@ -53,6 +54,7 @@ impl Process {
                 poll: POLL,
                 linger: Duration::ZERO,
                 reports_all: false,
+                skips_idle_time: false,
                 first_id: number << 20,
             },
             now,
@@ -60,6 +62,7 @@ impl Process {
         Process {
             node,
             slots,
+            started: now.steady,
             messages: vec![Message::Search(search)],
             runs: Vec::new(),
             alarm: (None, None),

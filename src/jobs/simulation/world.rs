@@ -13,10 +13,10 @@ use crate::ManualClock;
 use crate::jobs::clock::Clock;
 use crate::jobs::command::{Command, Edit};
 use crate::jobs::job::Job;
-use crate::jobs::node::{Action, Cancel, Event, Now};
+use crate::jobs::node::{Action, Cancel, Event, Now, STEP_WAIT};
 use crate::jobs::record::Outcome;
 use crate::jobs::report::Report;
-use crate::jobs::requests::{Commit, Committed};
+use crate::jobs::requests::{Commit, Committed, Found};
 use crate::jobs::retention::Retention;
 use crate::jobs::rules::Ending;
 use crate::jobs::store::{Backend, Memory, Tables};
@@ -35,6 +35,8 @@ pub(super) struct World {
     clock: Clock,
     /// How far the wall clock is ahead of where it should be.
     clock_error: Duration,
+    /// When it was first ahead.
+    first_error: Option<Instant>,
     store: Memory,
     standby: Option<Tables>,
     processes: Vec<Process>,
@@ -56,6 +58,7 @@ impl World {
             is_lively: true,
             clock: Clock::new(Some(time.clone())),
             clock_error: Duration::ZERO,
+            first_error: None,
             store: Memory::new(Some(time.clone())),
             time,
             standby: None,
@@ -168,9 +171,6 @@ impl World {
             (store.good, store.is_made) = (0, false);
         }
         let is_late = self.trouble.errors && !is_severed && self.chance(40);
-        if matches!(&request, Message::Commit(Commit::Updates(updates)) if !updates.strays.is_empty()) {
-            self.promises.count("stray");
-        }
         let answer = match request {
             Message::Search(_) if is_late => {
                 self.late.push(request);
@@ -183,8 +183,24 @@ impl World {
             request => self.answer(request, &mut store),
         };
         drop(store);
+        self.check_claim(index, &answer);
         self.processes[index].messages.push(Message::Event(answer));
         self.check_store();
+    }
+
+    /// A node that was up before the clock went wrong starts nothing by the wrong time until that has lasted.
+    fn check_claim(&mut self, index: usize, answer: &Event) {
+        let is_fresh = |since: Instant| self.processes[index].started < since && self.time.now() < since + STEP_WAIT;
+        if let Event::Found(Ok(Found::Claimed(claimed))) = answer
+            && self.first_error.is_some_and(is_fresh)
+            && !self.clock_error.is_zero()
+        {
+            let halfway = self.clock.wall() - self.clock_error / 2;
+            for entry in claimed.entries.iter().filter(|entry| entry.started_by_claim) {
+                assert!(entry.state.running_since() < Some(halfway), "{entry:?} started by the wrong clock");
+            }
+            self.promises.count("claim across a step");
+        }
     }
 
     fn answer(&self, request: Message, store: &mut Faulty) -> Event {
@@ -202,7 +218,17 @@ impl World {
             let process = &mut self.processes[index];
             match action {
                 Action::Search(search) => process.messages.push(Message::Search(search)),
-                Action::Commit(commit) => process.messages.push(Message::Commit(commit)),
+                Action::Commit(commit) => {
+                    if matches!(&commit, Commit::Updates(updates) if !updates.strays.is_empty()) {
+                        self.promises.count("stray");
+                        // While a slow commit waits, the next audit lists the same rows. By the time that those are
+                        // handed back a second time, the node may have claimed them again.
+                        if self.trouble.errors && self.random.bool() {
+                            process.blocked_until = now.steady + millis(&mut self.random, 1500);
+                        }
+                    }
+                    process.messages.push(Message::Commit(commit));
+                }
                 Action::Launch(launch) => {
                     self.promises.check_launch(&launch, &self.processes, index, now);
                     let longest = if self.is_lively { [1, 100, 2500][self.random.usize(..3)] } else { 20 };
@@ -224,7 +250,7 @@ impl World {
                     assert!(process.runs.is_empty(), "it stopped with handlers running");
                     process.is_gone = true;
                 }
-                Action::Retain(_) | Action::Report(_) | Action::CannotStop(_) => {}
+                Action::AlarmAfter(_) | Action::Retain(_) | Action::Report(_) | Action::CannotStop(_) => {}
             }
         }
         let process = &mut self.processes[index];
@@ -311,6 +337,7 @@ impl World {
             self.correct_clock();
         } else if self.random.bool() {
             self.clock_error = Duration::from_secs(30 * 24 * 3600);
+            self.first_error.get_or_insert(self.time.now());
             self.time.set_wall(self.time.wall() + self.clock_error);
         } else {
             self.time.set_wall(self.time.wall() - Duration::from_secs([2, 12 * 3600][self.random.usize(..2)]));
