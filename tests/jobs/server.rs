@@ -187,6 +187,34 @@ fn noting(database: &Database) -> (Scheduler, Arc<Mutex<Vec<String>>>) {
     (Scheduler::builder(database.store()).handler("note", note).start().unwrap(), runs)
 }
 
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn two_nodes_that_return_together_from_an_outage_longer_than_their_leases_do_not_deadlock() {
+    // A request is tried again after a deadlock, so only the server's log would show one.
+    let server = PrivateServer::start("fsync = off");
+    let database = Database::on(&server.url());
+    let nodes = ["a", "b"]
+        .map(|name| Scheduler::builder(database.store()).lease(secs(1)).handler(name, |_| Ok(())).start().unwrap());
+    let mut outage = database.client();
+    let now = "extract(epoch FROM clock_timestamp()) * 1e9";
+    let both_wait_with_no_lease = format!(
+        "SELECT (SELECT count(*) FROM pg_locks WHERE NOT granted) >= 2
+             AND NOT EXISTS (SELECT FROM tickwheel_nodes WHERE expires_at > {now})"
+    );
+    for round in 0..3 {
+        // It lets reads through, so that each node stops at the renewal of its lease, and they go on at one moment.
+        outage.batch_execute("BEGIN; LOCK TABLE tickwheel_nodes IN EXCLUSIVE MODE").unwrap();
+        wait_until(|| outage.query_one(&both_wait_with_no_lease, &[]).unwrap().get(0));
+        outage.batch_execute("COMMIT").unwrap();
+        for handler in ["a", "b"] {
+            let id = format!("{handler} {round}");
+            nodes[0].put(Job::new(&id, handler, Schedule::Once(Timestamp::now()))).unwrap();
+            wait_until(|| nodes[0].history(&id).unwrap().iter().any(|record| record.outcome == Outcome::Succeeded));
+        }
+    }
+    assert!(!server.log().contains("deadlock"), "{}", server.log());
+}
+
 fn due(name: &str, count: usize, at: Timestamp) -> impl Iterator<Item = Job> {
     (0..count).map(move |number| Job::new(&format!("{name} {number}"), "note", Schedule::Once(at)))
 }
