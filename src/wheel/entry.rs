@@ -2,8 +2,6 @@
 
 use core::num::NonZeroU64;
 
-use slab::Slab;
-
 use super::key::Key;
 
 pub(super) const MAX_TIMERS: usize = 1 << 30;
@@ -23,11 +21,45 @@ pub(super) enum Location {
     Heap(u32),
 }
 
+/// A [`Location`] in 32 bits. Each kind has a range of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct PackedLocation(u32);
+
+/// The most cells that the levels may have.
+pub(super) const MAX_CELLS: u32 = FIRST_IN_RING;
+const FIRST_IN_RING: u32 = FIRST_LEAF - (1 << 16);
+const FIRST_LEAF: u32 = FIRST_IN_HEAP - (1 << 16);
+const FIRST_IN_HEAP: u32 = (MAX_TIMERS as u32).wrapping_neg();
+
+impl Location {
+    #[inline(always)]
+    pub(super) fn pack(self) -> PackedLocation {
+        PackedLocation(match self {
+            Location::Cell(cell) => cell,
+            Location::Ring(cell) => FIRST_IN_RING + cell,
+            Location::Leaf(leaf) => FIRST_LEAF + leaf,
+            Location::Heap(position) => FIRST_IN_HEAP + position,
+        })
+    }
+}
+
+impl PackedLocation {
+    #[inline(always)]
+    pub(super) fn unpack(self) -> Location {
+        match self.0 {
+            cell @ ..FIRST_IN_RING => Location::Cell(cell),
+            cell @ FIRST_IN_RING..FIRST_LEAF => Location::Ring(cell - FIRST_IN_RING),
+            leaf @ FIRST_LEAF..FIRST_IN_HEAP => Location::Leaf(leaf - FIRST_LEAF),
+            position => Location::Heap(position - FIRST_IN_HEAP),
+        }
+    }
+}
+
 pub(super) struct Entry<T> {
     pub(super) sequence: NonZeroU64,
     /// After a postponement, this is later than the tick that the entry is linked for.
     pub(super) deadline: u64,
-    pub(super) location: Location,
+    pub(super) location: PackedLocation,
     pub(super) value: T,
 }
 
@@ -43,13 +75,15 @@ pub(super) trait Entries {
     type Value;
 
     fn len(&self) -> usize;
-    /// The slab that the caller must now insert an entry in, and the index that the entry will have.
-    fn claim(&mut self) -> (&mut Slab<Entry<Self::Value>>, u32);
+    /// Stores `entry`, and returns its index.
+    fn insert(&mut self, entry: Entry<Self::Value>) -> (u32, &mut Entry<Self::Value>);
     fn get(&self, index: u32) -> Option<&Entry<Self::Value>>;
     fn get_mut(&mut self, index: u32) -> Option<&mut Entry<Self::Value>>;
     /// Removes the entry at `index`, if there is one and it is `wanted`.
     fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&Entry<Self::Value>) -> bool)
     -> Option<Entry<Self::Value>>;
+    /// Starts to bring the entry at `index` into cache, and does not wait for it.
+    fn prefetch(&self, index: u32);
 
     #[inline(always)]
     fn find(&self, key: Key) -> Option<&Entry<Self::Value>> {
@@ -71,35 +105,9 @@ pub(super) trait Entries {
     fn linked_mut(&mut self, index: u32) -> &mut Entry<Self::Value> {
         self.get_mut(index).expect(LINKED)
     }
-}
-
-impl<T> Entries for Slab<Entry<T>> {
-    type Value = T;
 
     #[inline(always)]
-    fn len(&self) -> usize {
-        self.len()
-    }
-
-    #[inline(always)]
-    fn claim(&mut self) -> (&mut Self, u32) {
-        let index = self.vacant_key();
-        assert!(index < MAX_TIMERS, "{FULL}");
-        (self, index as u32)
-    }
-
-    #[inline(always)]
-    fn get(&self, index: u32) -> Option<&Entry<T>> {
-        self.get(index as usize)
-    }
-
-    #[inline(always)]
-    fn get_mut(&mut self, index: u32) -> Option<&mut Entry<T>> {
-        self.get_mut(index as usize)
-    }
-
-    #[inline(always)]
-    fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&Entry<T>) -> bool) -> Option<Entry<T>> {
-        if wanted(Slab::get(self, index as usize)?) { self.try_remove(index as usize) } else { None }
+    fn set_location(&mut self, index: u32, location: Location) {
+        self.linked_mut(index).location = location.pack();
     }
 }

@@ -9,11 +9,6 @@ use super::key::Key;
 pub(super) struct Forwarding(Vec<Key>);
 
 impl Forwarding {
-    #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// The key that `key`'s timer was given when it moved. That timer may since have gone.
     #[cold]
     pub(super) fn follow(&self, key: Key) -> Option<Key> {

@@ -13,23 +13,23 @@
 //! So timers with one tick are in order of age if they are taken from the tree, the ring, the heap's far-off ones,
 //! level 0 and the heap's overdue ones, in that order.
 
-use super::entry::{Entries, Location};
-use super::levels::{Levels, NEVER};
+use super::entry::{Entries, Location, PackedLocation};
+use super::levels::{Levels, NEVER, Relink};
 use super::overflow::Overflow;
 use super::ring::{self, Ring};
 use super::tournament::{self, Tournament};
 
 /// The indices of a wheel's entries, each linked into one structure for one tick.
 pub(super) struct Links {
-    front: Front,
     levels: Levels,
-    heap: Overflow,
+    front: Front,
 }
 
-/// The timers that are due before any in the levels or the heap.
+/// All but the levels, which lend themselves to it while they cascade.
 struct Front {
     tree: Tournament,
     ring: Ring,
+    heap: Overflow,
     /// Rises with each cancel in the tree, and falls as timers come near their time.
     tree_cancels: usize,
 }
@@ -43,6 +43,7 @@ const MOST_TREE_CANCELS: usize = 32;
 pub(super) struct Head {
     pub(super) index: u32,
     pub(super) tick: u64,
+    location: Location,
 }
 
 /// What one bounded step found.
@@ -53,169 +54,210 @@ pub(super) enum Step {
     NothingDue,
 }
 
+/// What a step beyond the tree and the ring came to.
+enum Advance {
+    Moved(usize),
+    /// This entry, at the top of the heap.
+    Heap(u32),
+    /// The last tick of all, with no timer left.
+    End,
+}
+
 impl Front {
+    /// Links a timer for `tick` in the ring, the tree or the levels, or returns `None` if it is too far off.
     #[inline(always)]
-    fn try_insert(&mut self, cursor: u64, tick: u64, index: u32) -> Option<Location> {
-        if tick - cursor < ring::TICKS as u64 {
-            self.ring.try_insert(tick, index).map(Location::Ring)
+    fn try_link(&mut self, levels: &mut Levels, tick: u64, index: u32, fits_a_slot: bool) -> Option<Location> {
+        let in_front = if tick >= levels.next_event().min(self.heap.first_tick()) {
+            None
+        } else if tick - levels.cursor() < ring::TICKS as u64 {
+            self.ring.insert(tick, index).map(Location::Ring)
         } else if self.tree_cancels < MOST_TREE_CANCELS {
-            self.tree.try_insert(cursor, tick, index).map(Location::Leaf)
+            self.tree.try_insert(levels.cursor(), tick, index).map(Location::Leaf)
         } else {
             None
-        }
+        };
+        if in_front.is_some() || !fits_a_slot { in_front } else { levels.insert(tick, index).map(Location::Cell) }
     }
+}
 
-    /// Links a timer wherever it belongs, for the tick that `tick` makes of its deadline.
+impl Relink for Front {
     #[inline(always)]
-    fn link(
-        &mut self,
-        (levels, heap): (&mut Levels, &mut Overflow),
-        entries: &mut impl Entries,
-        index: u32,
-        tick: impl FnOnce(u64) -> u64,
-        fits_a_slot: bool,
-    ) {
+    fn relink(&mut self, levels: &mut Levels, index: u32, entries: &mut impl Entries) {
         let entry = entries.linked_mut(index);
-        let tick = tick(entry.deadline);
-        if tick < levels.next_event().min(heap.first_tick())
-            && let Some(location) = self.try_insert(levels.cursor(), tick, index)
-        {
-            entry.location = location;
-        } else if fits_a_slot && let Some(cell) = levels.insert(tick, index) {
-            entry.location = Location::Cell(cell);
-        } else {
-            heap.push(tick, !fits_a_slot, index, entries);
+        match self.try_link(levels, entry.deadline, index, true) {
+            Some(location) => entry.location = location.pack(),
+            None => self.heap.push(entry.deadline, false, index, entries),
         }
     }
 
-    /// How to link a timer again by its deadline, once its slot or its old tick has come up.
     #[inline(always)]
-    fn relink<E: Entries>(&mut self, heap: &mut Overflow) -> impl FnMut(&mut Levels, &mut E, u32) {
-        #[inline(always)]
-        |levels, entries, index| self.link((levels, heap), entries, index, |deadline| deadline, true)
+    fn try_link_near(&mut self, next_event: u64, index: u32, entries: &mut impl Entries) -> bool {
+        let entry = entries.linked_mut(index);
+        let is_first = entry.deadline < next_event.min(self.heap.first_tick());
+        let cell = if is_first { self.ring.try_insert(entry.deadline, index) } else { None };
+        cell.map(|cell| entry.location = Location::Ring(cell).pack()).is_some()
     }
 }
 
 impl Links {
     pub(super) fn new(now: u64) -> Self {
-        let front = Front { tree: Tournament::new(now), ring: Ring::new(), tree_cancels: 0 };
-        Links { front, levels: Levels::new(now), heap: Overflow::new() }
+        let front = Front { tree: Tournament::new(now), ring: Ring::new(), heap: Overflow::new(), tree_cancels: 0 };
+        Links { levels: Levels::new(now), front }
     }
 
-    /// Links a timer whose `deadline` is after the wheel's time, if that can be done without its entry or a new chunk.
+    /// Links a timer at time `now`, if a slot or the ring has a cell ready for it.
     #[inline(always)]
-    pub(super) fn try_link(&mut self, deadline: u64, index: u32) -> Option<Location> {
-        if deadline >= self.next_beyond_front() {
-            self.levels.try_insert(deadline, index).map(Location::Cell)
+    pub(super) fn try_link(&mut self, deadline: u64, now: u64, index: u32) -> Option<PackedLocation> {
+        // A slot that has room is occupied, so the timer cannot be due before everything in the levels.
+        if let Some(cell) = self.levels.try_insert(now, deadline, index) {
+            return Some(Location::Cell(cell).pack());
+        }
+        let is_near = deadline > now && deadline - self.levels.cursor() < ring::TICKS as u64;
+        if is_near && deadline < self.next_beyond_front() {
+            self.front.ring.try_insert(deadline, index).map(|cell| Location::Ring(cell).pack())
         } else {
-            self.front.try_insert(self.levels.cursor(), deadline, index)
+            None
         }
     }
 
     /// Links a timer whose deadline has just been set, at time `now`.
     #[inline(never)]
     pub(super) fn link(&mut self, index: u32, deadline: u64, now: u64, entries: &mut impl Entries) {
-        self.levels.prepare_to_grow(entries);
+        let (Links { levels, front }, tick) = (self, deadline.max(now));
+        levels.extend_level_one(tick);
         // A deadline that has passed sorts as `now`. A cascade would forget that, since it sees only the deadline, and
         // level 0 would put the timer ahead of those that were overdue before it and wait in the heap.
-        let fits_a_slot = deadline > now || (self.levels.cursor() == now && self.heap.first_tick() > now);
-        self.front.link((&mut self.levels, &mut self.heap), entries, index, |_| deadline.max(now), fits_a_slot);
-        self.levels.label_filled_chunk(deadline, entries);
+        let fits_a_slot = deadline > now || (levels.cursor() == now && front.heap.first_tick() > now);
+        let Some(location) = front.try_link(levels, tick, index, fits_a_slot) else {
+            return front.heap.push(tick, !fits_a_slot, index, entries);
+        };
+        entries.set_location(index, location);
+        if let Location::Cell(cell) = location {
+            levels.tidy_after(cell, deadline, entries);
+        }
     }
 
-    /// Links a timer again whose old tick has come up.
+    /// Links a timer again whose old `tick` has come up.
     #[inline(never)]
-    pub(super) fn link_postponed(&mut self, index: u32, entries: &mut impl Entries) {
-        self.front.relink(&mut self.heap)(&mut self.levels, entries, index);
+    pub(super) fn link_postponed(&mut self, index: u32, tick: u64, entries: &mut impl Entries) {
+        let entry = entries.linked_mut(index);
+        match self.try_link(entry.deadline, tick, index) {
+            Some(location) => entry.location = location,
+            None => self.relink(index, entries),
+        }
+    }
+
+    #[inline(never)]
+    fn relink(&mut self, index: u32, entries: &mut impl Entries) {
+        self.front.relink(&mut self.levels, index, entries);
     }
 
     /// It is a little faster if it is told that the timer `is_newest`.
     #[inline(always)]
-    pub(super) fn unlink(&mut self, location: Location, is_newest: bool, entries: &mut impl Entries) {
-        match location {
+    pub(super) fn unlink(&mut self, location: PackedLocation, is_newest: bool, entries: &mut impl Entries) {
+        match location.unpack() {
             Location::Cell(cell) => self.levels.remove(cell, is_newest),
             Location::Ring(cell) => self.front.ring.remove(cell),
             _ => self.unlink_from_tree_or_heap(location, entries),
         }
     }
 
-    /// Out of line, since a match on all four compiles to an indirect jump, which is slower than two branches.
     #[inline(never)]
-    fn unlink_from_tree_or_heap(&mut self, location: Location, entries: &mut impl Entries) {
-        if let Location::Leaf(leaf) = location {
+    fn unlink_from_tree_or_heap(&mut self, location: PackedLocation, entries: &mut impl Entries) {
+        if let Location::Leaf(leaf) = location.unpack() {
             self.front.tree_cancels += 1;
             self.front.tree.remove(leaf);
-        } else if let Location::Heap(position) = location {
-            self.heap.remove(position, entries);
+        } else if let Location::Heap(position) = location.unpack() {
+            self.front.heap.remove(position, entries);
         }
     }
 
-    /// Looks for the first timer that is linked for a tick up to `limit`, and unlinks it if `TAKE` is set.
+    /// Unlinks the timer that the last step found.
     #[inline(always)]
-    pub(super) fn step<const TAKE: bool>(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
+    pub(super) fn take(&mut self, head: Head, entries: &mut impl Entries) {
+        match head.location {
+            Location::Cell(cell) => self.levels.remove(cell, false),
+            Location::Ring(cell) => {
+                self.front.ring.remove(cell);
+                self.front.ring.skip_empty_ticks();
+            }
+            Location::Leaf(leaf) => {
+                self.front.tree_cancels = self.front.tree_cancels.saturating_sub(2);
+                self.front.tree.remove(leaf);
+            }
+            Location::Heap(position) => self.front.heap.remove(position, entries),
+        }
+    }
+
+    /// Looks for the first timer that is linked for a tick up to `limit`.
+    #[inline(always)]
+    pub(super) fn step(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
+        let found = |tick, location, index| Step::Found(Head { index, tick, location });
+        if let Some((cell, index)) = self.levels.first_due()
+            && self.levels.cursor() <= limit
+        {
+            return found(self.levels.cursor(), Location::Cell(cell), index);
+        }
         let beyond_front = self.next_beyond_front();
-        let Front { tree, ring, tree_cancels } = &mut self.front;
-        // An empty tree or ring gives its first tick as `NEVER`.
-        let last = limit.min(beyond_front).min(NEVER - 1);
-        if tree.first_tick() <= last && tree.first_tick() <= ring.first_tick() {
-            // Two, since a caller that only peeks goes on to cancel it.
-            *tree_cancels = tree_cancels.saturating_sub(2);
-            Step::Found(Head { tick: tree.first_tick(), index: tree.first::<TAKE>() })
-        } else if ring.first_tick() <= last {
-            Step::Found(Head { tick: ring.first_tick(), index: ring.first::<TAKE>() })
+        let Front { tree, ring, .. } = &mut self.front;
+        // An empty tree or ring gives its first tick as `NEVER`, which is never less than the other's.
+        let last = limit.min(beyond_front);
+        if ring.first_tick() <= last && ring.first_tick() < tree.first_tick() {
+            let Some((cell, index)) = ring.first() else {
+                ring.skip_empty_ticks();
+                return Step::Moved(0);
+            };
+            found(ring.first_tick(), Location::Ring(cell), index)
+        } else if tree.first_tick() <= last && tree.first_tick() != NEVER {
+            let (leaf, index) = tree.first();
+            found(tree.first_tick(), Location::Leaf(leaf), index)
         } else if beyond_front > limit {
             self.levels.skip_to(limit);
             Step::NothingDue
-        } else if self.heap.first_tick() > beyond_front
-            && let Some(index) = self.levels.first_due::<TAKE>()
-        {
-            Step::Found(Head { index, tick: beyond_front })
-        } else if beyond_front < self.next_beyond_front() {
-            // Level 0 has just found that it is done with this tick.
-            Step::Moved(0)
         } else {
-            self.advance_to::<TAKE>(beyond_front, entries)
+            match self.advance_to(beyond_front, entries) {
+                Advance::Moved(timers) => Step::Moved(timers),
+                Advance::Heap(index) => found(beyond_front, Location::Heap(0), index),
+                Advance::End => Step::NothingDue,
+            }
         }
     }
 
-    /// A step that moves the cursor, cascades, or takes from the heap.
+    /// A step that moves the cursor, and then cascades, opens a chunk of level 0, or comes to the heap.
     #[inline(never)]
-    fn advance_to<const TAKE: bool>(&mut self, tick: u64, entries: &mut impl Entries) -> Step {
+    fn advance_to(&mut self, tick: u64, entries: &mut impl Entries) -> Advance {
         if self.levels.advance_to(tick) {
-            return Step::Moved(self.cascade(entries));
+            return Advance::Moved(self.cascade(entries));
         }
-        let in_heap = self.heap.first().filter(|node| node.tick <= tick);
-        if in_heap.is_none_or(|node| node.was_overdue)
-            && let Some(index) = self.levels.first_due::<TAKE>()
-        {
-            Step::Found(Head { index, tick })
+        let in_heap = self.front.heap.first().filter(|node| node.tick <= tick);
+        if in_heap.is_none_or(|node| node.was_overdue) && self.levels.open_tick(entries) {
+            Advance::Moved(0)
         } else if let Some(node) = in_heap {
-            if TAKE {
-                self.heap.remove(0, entries);
-            }
-            Step::Found(Head { index: node.index, tick })
+            Advance::Heap(node.index)
         } else if tick == NEVER {
-            Step::NothingDue
+            Advance::End
+        } else if self.levels.next_event() > tick {
+            Advance::Moved(0)
         } else {
-            Step::Moved(self.cascade_early(entries))
+            Advance::Moved(self.cascade_early(entries))
         }
     }
 
     #[inline(never)]
     fn cascade(&mut self, entries: &mut impl Entries) -> usize {
-        let moved = self.levels.cascade(entries, self.front.relink(&mut self.heap));
+        let moved = self.levels.cascade(entries, &mut self.front);
         self.front.tree_cancels = self.front.tree_cancels.saturating_sub(moved);
         1 + moved
     }
 
     #[inline(never)]
     fn cascade_early(&mut self, entries: &mut impl Entries) -> usize {
-        1 + self.levels.cascade_early(entries, self.front.relink(&mut self.heap))
+        1 + self.levels.cascade_early(entries, &mut self.front)
     }
 
     #[inline(always)]
     fn next_beyond_front(&self) -> u64 {
-        self.levels.next_event().min(self.heap.first_tick())
+        self.levels.next_event().min(self.front.heap.first_tick())
     }
 
     /// No later than the first tick on which a step finds something to do.
@@ -230,7 +272,7 @@ impl Links {
             Location::Ring(cell) => self.front.ring.set_index(cell, index),
             Location::Leaf(leaf) => self.front.tree.set_index(leaf, index),
             Location::Cell(cell) => self.levels.set_index(cell, index),
-            Location::Heap(position) => self.heap.set_index(position, index),
+            Location::Heap(position) => self.front.heap.set_index(position, index),
         }
     }
 
@@ -240,6 +282,8 @@ impl Links {
         self.front.ring.reserve(present + additional);
         if present + additional > tournament::CAPACITY {
             self.levels.reserve(additional);
+            // The tree would fill, and its timers be among many others.
+            self.front.tree_cancels = MOST_TREE_CANCELS;
         }
     }
 
@@ -247,7 +291,7 @@ impl Links {
     pub(super) fn shrink_to_fit(&mut self, entries: &mut impl Entries) {
         self.front.tree.shrink_to_fit();
         self.front.ring.shrink_to_fit();
-        self.heap.shrink(0);
+        self.front.heap.shrink(0);
         if entries.len() == 0 {
             self.levels = Levels::new(self.levels.cursor());
         } else {
@@ -269,7 +313,7 @@ impl Links {
     pub(super) fn earliest(&self, entries: &impl Entries) -> u64 {
         let Front { tree, ring, .. } = &self.front;
         let true_tick = |tick: u64, index| entries.linked(index).deadline.max(tick);
-        let mut earliest = self.heap.first_tick();
+        let mut earliest = self.front.heap.first_tick();
         for (tick, _, index) in ring.iter() {
             earliest = earliest.min(true_tick(tick, index));
             if earliest <= tick {
@@ -277,7 +321,7 @@ impl Links {
             }
         }
         if tree.first_tick() < earliest {
-            earliest = earliest.min(true_tick(tree.first_tick(), tree.first_leaf().1));
+            earliest = earliest.min(true_tick(tree.first_tick(), tree.first().1));
         }
         if tree.first_tick() < earliest {
             earliest = tree.iter().map(|(tick, _, index)| true_tick(tick, index)).fold(earliest, u64::min);
@@ -290,7 +334,7 @@ impl Links {
         let last = now.max(self.levels.end_of_slot(self.earliest(entries)));
         let in_front = self.front.tree.iter().chain(self.front.ring.iter());
         let in_front = in_front.filter(move |&(tick, ..)| tick <= last).map(|(.., index)| index);
-        (last, in_front.chain(self.levels.starting_by(last)).chain(self.heap.due_by(last)))
+        (last, in_front.chain(self.levels.starting_by(last)).chain(self.front.heap.due_by(last)))
     }
 
     pub(super) fn reserve_every_level(&mut self) {
@@ -301,7 +345,7 @@ impl Links {
     /// Frees memory beyond what `kept` timers need, but only about `most` timers' worth of it.
     pub(super) fn trim(&mut self, kept: usize, most: usize, entries: &mut impl Entries) {
         self.levels.shrink(kept, most, entries);
-        self.heap.shrink(kept);
+        self.front.heap.shrink(kept);
     }
 }
 
@@ -312,13 +356,13 @@ impl Links {
         let (Front { tree, ring, .. }, cursor) = (&self.front, self.levels.cursor());
         assert!(cursor <= now);
         assert_eq!(tree.first_tick(), tree.iter().map(|(tick, ..)| tick).min().unwrap_or(NEVER));
-        assert_eq!(ring.first_tick(), ring.iter().next().map_or(NEVER, |(tick, ..)| tick));
+        assert!(ring.first_tick() >= cursor);
         assert!(ring.iter().all(|(tick, ..)| tick - cursor < ring::TICKS as u64));
         let in_tree = tree.iter().map(|(tick, leaf, index)| (tick, Location::Leaf(leaf), index));
         let in_ring = ring.iter().map(|(tick, cell, index)| (tick, Location::Ring(cell), index));
-        let mut linked = self.levels.check(entries) + self.heap.check(entries);
+        let mut linked = self.levels.check(entries) + self.front.heap.check(entries);
         for (tick, location, index) in in_tree.chain(in_ring) {
-            assert_eq!(entries.linked(index).location, location);
+            assert_eq!(entries.linked(index).location.unpack(), location);
             assert!(tick >= cursor, "the cursor passed a timer");
             assert!(tick <= entries.linked(index).deadline.max(now), "linked too late");
             linked += 1;

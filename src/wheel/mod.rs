@@ -17,6 +17,7 @@ mod pages;
 mod plain;
 mod queue;
 mod ring;
+mod slab;
 #[cfg(test)]
 mod tests;
 mod tournament;

@@ -106,14 +106,14 @@ impl Overflow {
 
     fn put(&mut self, position: usize, node: Node, entries: &mut impl Entries) {
         self.nodes[position] = node;
-        entries.linked_mut(node.index).location = Location::Heap(position as u32);
+        entries.set_location(node.index, Location::Heap(position as u32));
     }
 
     /// Checks every invariant by brute force, and returns the number of timers.
     #[cfg(test)]
     pub(super) fn check(&self, entries: &impl Entries) -> usize {
         for (position, node) in self.nodes.iter().enumerate() {
-            assert_eq!(entries.linked(node.index).location, Location::Heap(position as u32));
+            assert_eq!(entries.linked(node.index).location.unpack(), Location::Heap(position as u32));
             assert!(!node.precedes(&self.nodes[position.saturating_sub(1) / 2]));
         }
         assert_eq!(self.first_tick, self.first().map_or(u64::MAX, |node| node.tick));

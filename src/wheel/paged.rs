@@ -3,7 +3,7 @@
 use super::entry::Entries;
 use super::key::Key;
 use super::pages::{PAGE, Pages};
-use super::queue::{Expired, Queue, spend};
+use super::queue::{Due, Expired, Queue, spend};
 
 /// A wheel whose entries are in [`Pages`]. Their indices are dense, and new ones are as low as the pages allow.
 pub(crate) struct PagedWheel<T> {
@@ -90,7 +90,19 @@ impl<T> PagedWheel<T> {
     /// The timer that is returned takes nothing.
     #[inline]
     pub(crate) fn peek_due(&mut self, limit: u64, budget: &mut usize) -> Option<(Key, u64)> {
-        if *budget == 0 { None } else { self.queue.peek(limit, spend(budget)) }
+        self.take_due_if(limit, budget, |_, _| false)?.err()
+    }
+
+    /// As [`take_due`](Self::take_due), but a timer that is not `wanted` stays first, and the error has its key and tick.
+    #[inline]
+    pub(crate) fn take_due_if(
+        &mut self,
+        limit: u64,
+        budget: &mut usize,
+        wanted: impl FnMut(Key, &T) -> bool,
+    ) -> Option<Due<T>> {
+        let found = if *budget == 0 { None } else { self.queue.pop_if(limit, spend(budget), wanted) }?;
+        Some(found.inspect(|timer| self.free_memory_after(timer.key)))
     }
 
     /// Removes the timer that [`peek_due`](Self::peek_due) would name.

@@ -5,10 +5,9 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::mem;
 
-use slab::Slab;
-
 use super::entry::{Entries, Entry, FULL, MAX_TIMERS};
 use super::key::Key;
+use super::slab::Slab;
 
 /// The entries in one page, which is as much as one long-lived timer can keep from being freed.
 pub(super) const PAGE: usize = 256;
@@ -17,7 +16,7 @@ const NO_PAGE: usize = usize::MAX;
 /// A new entry takes the lowest page with room. So after a burst, ordinary traffic gathers in the first pages, and
 /// each of the others is freed when the last of the burst's timers leaves it.
 pub(super) struct Pages<T> {
-    pages: Vec<Slab<Entry<T>>>,
+    pages: Vec<Slab<T>>,
     len: usize,
     /// The lowest page with room, and the others that have some.
     lowest: usize,
@@ -45,8 +44,8 @@ impl<T> Pages<T> {
     }
 
     pub(super) fn page(&self, number: usize) -> impl Iterator<Item = (Key, &Entry<T>)> {
-        let entries = self.pages.get(number).into_iter().flatten();
-        entries.map(move |(offset, entry)| (entry.key((number * PAGE + offset) as u32), entry))
+        let entries = self.pages.get(number).into_iter().flat_map(Slab::iter);
+        entries.map(move |(offset, entry)| (entry.key((number * PAGE) as u32 + offset), entry))
     }
 
     /// The room that is never freed.
@@ -65,7 +64,7 @@ impl<T> Pages<T> {
     fn add_page(&mut self) {
         let number = self.pages.len();
         assert!(number < MAX_TIMERS / PAGE, "{FULL}");
-        self.pages.push(Slab::with_capacity(PAGE));
+        self.pages.push_mut(Slab::new()).reserve(PAGE);
         self.with_room.reserve(number - self.with_room.len());
         self.note_room_in(number);
     }
@@ -84,7 +83,7 @@ impl<T> Pages<T> {
     #[inline(always)]
     pub(super) fn retire_if_empty(&mut self, index: u32) -> bool {
         let (number, _) = page_and_offset(index);
-        let retires = number >= self.kept && self.pages[number].is_empty() && number != self.spare;
+        let retires = number >= self.kept && self.pages[number].len() == 0 && number != self.spare;
         if retires {
             self.replace_spare(number);
         }
@@ -94,7 +93,7 @@ impl<T> Pages<T> {
     #[cold]
     fn replace_spare(&mut self, number: usize) {
         if let Some(page) = self.pages.get_mut(mem::replace(&mut self.spare, number))
-            && page.is_empty()
+            && page.len() == 0
         {
             *page = Slab::new();
         }
@@ -110,32 +109,33 @@ impl<T> Entries for Pages<T> {
     }
 
     #[inline(always)]
-    fn claim(&mut self) -> (&mut Slab<Entry<T>>, u32) {
+    fn insert(&mut self, entry: Entry<T>) -> (u32, &mut Entry<T>) {
         if self.lowest == NO_PAGE {
             self.add_page();
         }
         let page = &mut self.pages[self.lowest];
         if page.capacity() == 0 {
-            page.reserve_exact(PAGE);
+            page.reserve(PAGE);
         }
-        let index = self.lowest * PAGE + page.vacant_key();
+        let first = (self.lowest * PAGE) as u32;
         if page.len() == PAGE - 1 {
             self.lowest = self.with_room.pop().map_or(NO_PAGE, |Reverse(number)| number);
         }
         self.len += 1;
-        (page, index as u32)
+        let (offset, entry) = page.insert(entry);
+        (first + offset, entry)
     }
 
     #[inline(always)]
     fn get(&self, index: u32) -> Option<&Entry<T>> {
         let (number, offset) = page_and_offset(index);
-        self.pages.as_slice().get(number)?.get(offset as usize)
+        self.pages.get(number)?.get(offset)
     }
 
     #[inline(always)]
     fn get_mut(&mut self, index: u32) -> Option<&mut Entry<T>> {
         let (number, offset) = page_and_offset(index);
-        self.pages.get_mut(number)?.get_mut(offset as usize)
+        self.pages.get_mut(number)?.get_mut(offset)
     }
 
     #[inline(always)]
@@ -148,5 +148,13 @@ impl<T> Entries for Pages<T> {
         }
         self.len -= 1;
         Some(entry)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, index: u32) {
+        let (number, offset) = page_and_offset(index);
+        if let Some(page) = self.pages.get(number) {
+            page.prefetch(offset);
+        }
     }
 }

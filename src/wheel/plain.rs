@@ -1,15 +1,13 @@
 //! [`Wheel`]: the public calls, on entries in one slab.
 
-use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::{fmt, iter};
-
-use slab::Slab;
 
 use super::entry::{Entries, Entry, MAX_TIMERS};
 use super::forwarding::Forwarding;
 use super::key::Key;
 use super::queue::{Expired, Queue, spend};
+use super::slab::Slab;
 
 /// A set of values, each with a deadline, that gives them back as their deadlines pass.
 ///
@@ -31,7 +29,7 @@ use super::queue::{Expired, Queue, spend};
 /// assert_eq!(due, ["send a heartbeat", "connection idle"]);
 /// ```
 pub struct Wheel<T> {
-    pub(super) queue: Queue<Slab<Entry<T>>>,
+    pub(super) queue: Queue<Slab<T>>,
     forwarding: Forwarding,
 }
 
@@ -72,28 +70,34 @@ impl<T> Wheel<T> {
     /// Removes a timer and returns its value, or `None` if it has fired or was cancelled.
     #[inline(always)]
     pub fn cancel(&mut self, key: Key) -> Option<T> {
-        self.queue.cancel(self.current(key))
+        self.queue.cancel(key).or_else(|| self.cancel_moved(key))
+    }
+
+    #[cold]
+    fn cancel_moved(&mut self, key: Key) -> Option<T> {
+        self.queue.cancel(self.forwarding.follow(key)?)
     }
 
     /// Gives a timer a new deadline, earlier or later. The key stays valid. False if the key is spent.
     #[inline(always)]
     pub fn reset(&mut self, key: Key, deadline: u64) -> bool {
-        self.queue.reset(self.current(key), deadline)
+        self.queue.reset(key, deadline) || self.reset_moved(key, deadline)
+    }
+
+    #[cold]
+    fn reset_moved(&mut self, key: Key, deadline: u64) -> bool {
+        self.forwarding.follow(key).is_some_and(|key| self.queue.reset(key, deadline))
     }
 
     /// `key`, or its new form if [`shrink_to_fit`](Self::shrink_to_fit) has moved its entry.
     #[inline(always)]
-    fn current(&self, key: Key) -> Key {
-        if self.forwarding.is_empty() || self.queue.entries.find(key).is_some() {
-            key
-        } else {
-            self.forwarding.follow(key).unwrap_or(key)
-        }
+    fn current(&self, key: Key) -> Option<Key> {
+        if self.queue.entries.find(key).is_some() { Some(key) } else { self.forwarding.follow(key) }
     }
 
     #[inline(always)]
     fn entry(&self, key: Key) -> Option<&Entry<T>> {
-        self.queue.entries.find(self.current(key))
+        self.queue.entries.find(self.current(key)?)
     }
 
     /// Brings the timers of `keys` into the CPU's cache, ahead of calls on each of them. It changes nothing.
@@ -189,7 +193,7 @@ impl<T> Wheel<T> {
 
     /// The timer's value, or `None` if the key is spent.
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.queue.entries.find_mut(self.current(key)).map(|entry| &mut entry.value)
+        self.queue.entries.find_mut(self.current(key)?).map(|entry| &mut entry.value)
     }
 
     /// The timer's deadline as it was last set, or `None` if the key is spent.
@@ -199,7 +203,7 @@ impl<T> Wheel<T> {
 
     /// Each timer's key, deadline and value, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (Key, u64, &T)> {
-        self.queue.entries.iter().map(|(index, entry)| (entry.key(index as u32), entry.deadline, &entry.value))
+        self.queue.entries.iter().map(|(index, entry)| (entry.key(index), entry.deadline, &entry.value))
     }
 
     /// Cancels each timer for whose key, deadline and value `keep` returns false.
@@ -207,7 +211,7 @@ impl<T> Wheel<T> {
         let (mut index, mut left) = (0, self.len());
         while left > 0 {
             if let Some(entry) = self.queue.entries.get_mut(index) {
-                let key = entry.key(index as u32);
+                let key = entry.key(index);
                 if !keep(key, entry.deadline, &mut entry.value) {
                     self.queue.cancel(key);
                 }
@@ -246,14 +250,7 @@ impl<T> Wheel<T> {
     ///
     /// If the live timers are thinly scattered it moves them together, and finding one that has moved is O(log n).
     pub fn shrink_to_fit(&mut self) {
-        let (entries, mut moved) = (&mut self.queue.entries, Vec::new());
-        entries.shrink_to_fit();
-        if entries.len() <= entries.capacity() / 2 {
-            entries.compact(|entry, _, index| {
-                moved.push(entry.key(index as u32));
-                true
-            });
-        }
+        let moved = self.queue.entries.shrink_to_fit();
         for key in &moved {
             self.queue.note_moved(key.index());
         }
@@ -286,7 +283,7 @@ impl<T> Wheel<T> {
     /// The value whose key has this index, and that key.
     #[inline(always)]
     pub(crate) fn at_index(&self, index: u32) -> Option<(Key, &T)> {
-        self.queue.entries.get(index as usize).map(|entry| (entry.key(index), &entry.value))
+        self.queue.entries.get(index).map(|entry| (entry.key(index), &entry.value))
     }
 
     /// Keys made so far have a sequence below this, and later ones do not.

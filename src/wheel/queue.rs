@@ -1,6 +1,6 @@
 //! The life of a timer, whichever way entries are stored: insert, reset, cancel and fire.
 
-use super::entry::{Entries, Entry, Location};
+use super::entry::{Entries, Entry, Location, PackedLocation};
 use super::key::{Key, Sequences};
 use super::links::{Head, Links, Step};
 
@@ -18,6 +18,10 @@ pub struct Expired<T, Time = u64> {
     /// The value that was inserted.
     pub value: T,
 }
+
+/// A timer that was taken, or the key and deadline of one that was left first in line.
+#[cfg(feature = "std")]
+pub(super) type Due<T> = Result<Expired<T>, (Key, u64)>;
 
 /// All that a [`Wheel`](super::Wheel) and a paged wheel share: they differ only in how they store their entries.
 pub(super) struct Queue<E> {
@@ -45,11 +49,11 @@ impl<E: Entries> Queue<E> {
     #[inline(always)]
     pub(super) fn insert(&mut self, deadline: u64, value: E::Value) -> Key {
         let sequence = self.sequences.take();
-        let (slab, index) = self.entries.claim();
-        let location = if deadline > self.now { self.links.try_link(deadline, index) } else { None };
-        slab.insert(Entry { sequence, deadline, location: location.unwrap_or(Location::Heap(0)), value });
-        if location.is_none() {
-            self.links.link(index, deadline, self.now, &mut self.entries);
+        let (index, entry) =
+            self.entries.insert(Entry { sequence, deadline, location: Location::Cell(0).pack(), value });
+        match self.links.try_link(deadline, self.now, index) {
+            Some(location) => entry.location = location,
+            None => self.links.link(index, deadline, self.now, &mut self.entries),
         }
         Key::from_parts(sequence, index)
     }
@@ -66,7 +70,8 @@ impl<E: Entries> Queue<E> {
         let Some(entry) = self.entries.find_mut(key) else { return false };
         let location = entry.location;
         // A postponed timer stays where it is, and is linked afresh only if its old tick ever comes up.
-        let stays = deadline >= entry.deadline && deadline > self.now && !matches!(location, Location::Heap(_));
+        let stays =
+            deadline >= entry.deadline && deadline > self.now && !matches!(location.unpack(), Location::Heap(_));
         entry.deadline = deadline;
         if !stays {
             self.move_from(location, key.index(), deadline);
@@ -76,9 +81,12 @@ impl<E: Entries> Queue<E> {
 
     /// Out of line, so that postponing is small enough to be inlined.
     #[inline(never)]
-    fn move_from(&mut self, location: Location, index: u32, deadline: u64) {
+    fn move_from(&mut self, location: PackedLocation, index: u32, deadline: u64) {
         self.links.unlink(location, false, &mut self.entries);
-        self.links.link(index, deadline, self.now, &mut self.entries);
+        match self.links.try_link(deadline, self.now, index) {
+            Some(location) => self.entries.linked_mut(index).location = location,
+            None => self.links.link(index, deadline, self.now, &mut self.entries),
+        }
     }
 
     /// Removes the first timer due by `limit`, which is not after the wheel's time. `may_go_on` is told about how many
@@ -86,35 +94,46 @@ impl<E: Entries> Queue<E> {
     #[inline(always)]
     pub(super) fn pop(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Expired<E::Value>> {
         loop {
-            let head = self.head::<true>(limit, &mut may_go_on)?;
+            let head = self.head(limit, &mut may_go_on)?;
+            self.links.take(head, &mut self.entries);
             if let Some(entry) = self.entries.remove_if(head.index, |entry| entry.deadline <= head.tick) {
                 return Some(Expired { key: entry.key(head.index), deadline: entry.deadline, value: entry.value });
             }
-            self.links.link_postponed(head.index, &mut self.entries);
+            self.links.link_postponed(head.index, head.tick, &mut self.entries);
             may_go_on(1).then_some(())?;
         }
     }
 
-    /// The key and the deadline of the timer that [`pop`](Self::pop) would remove.
+    /// As [`pop`](Self::pop), but a timer that is not `wanted` stays.
     #[cfg(feature = "std")]
     #[inline(always)]
-    pub(super) fn peek(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<(Key, u64)> {
+    pub(super) fn pop_if(
+        &mut self,
+        limit: u64,
+        mut may_go_on: impl FnMut(usize) -> bool,
+        mut wanted: impl FnMut(Key, &E::Value) -> bool,
+    ) -> Option<Due<E::Value>> {
         loop {
-            let head = self.head::<false>(limit, &mut may_go_on)?;
+            let head = self.head(limit, &mut may_go_on)?;
+            let takes = |entry: &Entry<_>| entry.deadline <= head.tick && wanted(entry.key(head.index), &entry.value);
+            if let Some(entry) = self.entries.remove_if(head.index, takes) {
+                self.links.take(head, &mut self.entries);
+                return Some(Ok(Expired { key: entry.key(head.index), deadline: entry.deadline, value: entry.value }));
+            }
             let entry = self.entries.linked(head.index);
             if entry.deadline <= head.tick {
-                return Some((entry.key(head.index), entry.deadline));
+                return Some(Err((entry.key(head.index), entry.deadline)));
             }
-            self.links.unlink(entry.location, false, &mut self.entries);
-            self.links.link_postponed(head.index, &mut self.entries);
+            self.links.take(head, &mut self.entries);
+            self.links.link_postponed(head.index, head.tick, &mut self.entries);
             may_go_on(1).then_some(())?;
         }
     }
 
     #[inline(always)]
-    fn head<const TAKE: bool>(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Head> {
+    fn head(&mut self, limit: u64, mut may_go_on: impl FnMut(usize) -> bool) -> Option<Head> {
         loop {
-            match self.links.step::<TAKE>(limit, &mut self.entries) {
+            match self.links.step(limit, &mut self.entries) {
                 Step::Found(head) => return Some(head),
                 Step::Moved(timers) if may_go_on(timers) => {}
                 Step::Moved(_) | Step::NothingDue => return None,
@@ -128,11 +147,10 @@ impl<E: Entries> Queue<E> {
         self.links.next_event()
     }
 
-    /// Reads the entries of `keys` in a loop with nothing else to do, so that their cache misses are in flight at once.
+    /// Starts to bring the entries of `keys` into cache.
     #[inline]
     pub(super) fn prefetch(&self, keys: impl IntoIterator<Item = Key>) {
-        let entries = keys.into_iter().filter_map(|key| self.entries.get(key.index()));
-        core::hint::black_box(entries.fold(0, |sum, entry| sum ^ entry.sequence.get() ^ entry.deadline));
+        keys.into_iter().for_each(|key| self.entries.prefetch(key.index()));
     }
 
     /// Makes room to link `additional` more timers.
@@ -142,7 +160,7 @@ impl<E: Entries> Queue<E> {
 
     /// To be called once an entry has been moved to `index`.
     pub(super) fn note_moved(&mut self, index: u32) {
-        self.links.set_index(self.entries.linked(index).location, index);
+        self.links.set_index(self.entries.linked(index).location.unpack(), index);
     }
 
     /// Frees all the memory for links that the present timers do not need.

@@ -4,6 +4,7 @@
 //! of a tick that has only a timer or two. Here every tick's cells are always there.
 
 use alloc::vec::Vec;
+use core::num::NonZeroU16;
 
 pub(super) const TICKS: usize = 256;
 /// The most cells that a tick has.
@@ -17,7 +18,7 @@ pub(super) struct Ring {
     in_use: [u16; TICKS],
     /// A bit for each tick that has a timer.
     occupied: [u64; WORDS],
-    /// The first tick that has a timer, or `u64::MAX`.
+    /// The first tick that has a timer, or `u64::MAX`. A cancel can leave it early.
     first_tick: u64,
 }
 
@@ -31,15 +32,12 @@ impl Ring {
         self.first_tick
     }
 
-    /// The entry of the timer that fires first, which is also removed if `TAKE` is set. There must be one.
+    /// The cell and entry of the oldest timer on the first tick, unless all of that tick's were cancelled.
     #[inline(always)]
-    pub(super) fn first<const TAKE: bool>(&mut self) -> u32 {
+    pub(super) fn first(&self) -> Option<(u32, u32)> {
         let column = self.first_tick as usize % TICKS;
-        let rows = self.in_use[column];
-        if TAKE {
-            self.set_in_use(column, rows & (rows - 1));
-        }
-        self.rows[rows.trailing_zeros() as usize][column]
+        let row = NonZeroU16::new(self.in_use[column])?.trailing_zeros() as usize;
+        Some(((row * TICKS + column) as u32, self.rows[row][column]))
     }
 
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
@@ -51,37 +49,46 @@ impl Ring {
     #[inline(always)]
     pub(super) fn try_insert(&mut self, tick: u64, index: u32) -> Option<u32> {
         let column = tick as usize % TICKS;
-        // After the last that is in use, so that the order of rows is the order of arrival.
-        let row = (u32::from(self.in_use[column]) << 1 | 1).ilog2() as usize;
-        match self.rows.get_mut(row) {
-            Some(cells) => cells[column] = index,
-            None => self.add_row()?[column] = index,
-        }
+        let row = self.next_row(tick);
+        self.rows.get_mut(row)?[column] = index;
         self.in_use[column] |= (1_u32 << row) as u16;
         self.occupied[column / 64] |= 1 << (column % 64);
         self.first_tick = self.first_tick.min(tick);
         Some((row * TICKS + column) as u32)
     }
 
+    /// As [`try_insert`](Self::try_insert), but it adds a row if that helps.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, tick: u64, index: u32) -> Option<u32> {
+        if self.next_row(tick) == self.rows.len() && self.rows.len() < DEPTH {
+            self.grow_to(self.rows.len() + 1);
+        }
+        self.try_insert(tick, index)
+    }
+
+    /// The row after the last that `tick` uses, so that the order of rows is the order of arrival.
+    #[inline(always)]
+    fn next_row(&self, tick: u64) -> usize {
+        (u32::from(self.in_use[tick as usize % TICKS]) << 1 | 1).ilog2() as usize
+    }
+
     #[cold]
-    fn add_row(&mut self) -> Option<&mut [u32; TICKS]> {
-        (self.rows.len() < DEPTH).then(|| {
-            self.rows.reserve_exact(1);
-            self.rows.push_mut([0; TICKS])
-        })
+    fn grow_to(&mut self, rows: usize) {
+        self.rows.reserve_exact(rows - self.rows.len());
+        self.rows.resize(rows, [0; TICKS]);
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, cell: u32) {
         let (row, column) = (cell as usize / TICKS, cell as usize % TICKS);
-        self.set_in_use(column, self.in_use[column] & !(1_u32 << row) as u16);
+        self.in_use[column] &= !(1_u32 << row) as u16;
+        // With no branch on whether that was the tick's last timer, since there is no predicting it.
+        self.occupied[column / 64] ^= u64::from(self.in_use[column] == 0) << (column % 64);
     }
 
+    /// Moves the first tick on, if it has no timer left.
     #[inline(always)]
-    fn set_in_use(&mut self, column: usize, rows: u16) {
-        self.in_use[column] = rows;
-        // With no branch on whether that was the tick's last timer, since there is no predicting it.
-        self.occupied[column / 64] &= !(u64::from(rows == 0) << (column % 64));
+    pub(super) fn skip_empty_ticks(&mut self) {
         self.first_tick = self.occupied_from(self.first_tick);
     }
 
@@ -115,9 +122,7 @@ impl Ring {
 
     /// Allocates the rows that this many timers are likely to need.
     pub(super) fn reserve(&mut self, timers: usize) {
-        let rows = timers.min(5 + timers / 2048).min(DEPTH);
-        self.rows.reserve_exact(rows.saturating_sub(self.rows.len()));
-        self.rows.resize(rows.max(self.rows.len()), [0; TICKS]);
+        self.grow_to(timers.min(5 + timers / 2048).clamp(self.rows.len(), DEPTH));
     }
 
     pub(super) fn shrink_to_fit(&mut self) {

@@ -137,11 +137,13 @@ impl Pair {
                     self.now = self.now.max(now);
                     wheel.set_now(now);
                     let (limit, mut budget) = (self.now.saturating_sub(lag), 1);
-                    let timer = if step % 2 == 0 {
+                    let timer = if step % 3 == 0 {
                         wheel.take_due(limit, &mut budget)
                     } else {
-                        let due = wheel.peek_due(limit, &mut budget);
-                        due.map(|(key, deadline)| Expired { key, deadline, value: wheel.cancel(key).unwrap() })
+                        let due = wheel.take_due_if(limit, &mut budget, |_, _| step % 3 == 1);
+                        assert!(due.is_none_or(|due| due.is_ok() == (step % 3 == 1)));
+                        let cancel = |(key, deadline)| Expired { key, deadline, value: wheel.cancel(key).unwrap() };
+                        due.map(|due| due.unwrap_or_else(cancel))
                     };
                     if let Some(timer) = timer {
                         self.check_fired(&timer, limit);
@@ -441,10 +443,12 @@ fn the_tree_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count
                 tree.remove(model.remove(&cancelled).unwrap());
             }
             let (&(tick, index), &leaf) = model.first_key_value().unwrap();
-            assert_eq!((tree.first_tick(), tree.first_leaf()), (tick, (leaf, index)));
+            assert_eq!((tree.first_tick(), tree.first()), (tick, (leaf, index)));
             now += ticks_per_insert;
             while let Some(first) = model.first_entry().filter(|first| first.key().0 < now) {
-                assert_eq!(tree.first::<true>(), first.remove_entry().0.1);
+                let ((_, index), leaf) = first.remove_entry();
+                assert_eq!(tree.first(), (leaf, index));
+                tree.remove(leaf);
             }
         }
     }

@@ -76,19 +76,9 @@ impl Tournament {
         self.first_tick
     }
 
-    /// The entry of the timer that fires first, which is also removed if `TAKE` is set. There must be one.
-    #[inline(always)]
-    pub(super) fn first<const TAKE: bool>(&mut self) -> u32 {
-        let (leaf, index) = self.first_leaf();
-        if TAKE {
-            self.remove(leaf);
-        }
-        index
-    }
-
     /// The leaf and the entry of the timer that fires first. There must be one.
     #[inline(always)]
-    pub(super) fn first_leaf(&self) -> (u32, u32) {
+    pub(super) fn first(&self) -> (u32, u32) {
         let leaf = leaf_of(self.least_in_open.min(self.least_elsewhere));
         (leaf as u32, self.indices[leaf])
     }

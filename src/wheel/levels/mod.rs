@@ -7,8 +7,6 @@ mod geometry;
 mod pacing;
 mod slots;
 
-use core::hint::black_box;
-
 pub(super) use geometry::NEVER;
 use geometry::{LEVELS, SLOTS};
 use pacing::{Pacing, STEP};
@@ -32,6 +30,15 @@ pub(super) struct Levels {
     pacing: Pacing,
     /// The tick up to which slots have been emptied. It follows the wheel's time as timers are taken.
     cursor: u64,
+}
+
+/// Where a cascade sends the timers that may be due before any that stay on the levels.
+pub(super) trait Relink {
+    /// Links a timer by its deadline, on the `levels` or elsewhere.
+    fn relink(&mut self, levels: &mut Levels, index: u32, entries: &mut impl Entries);
+
+    /// Links a timer that is within 256 ticks of the cursor, if it is before `next_event` and a cell is ready for it.
+    fn try_link_near(&mut self, next_event: u64, index: u32, entries: &mut impl Entries) -> bool;
 }
 
 /// The first chunk of a slot that is cascading.
@@ -66,27 +73,31 @@ impl Levels {
         self.pacing.next_cascade()
     }
 
-    /// The slot for a `tick` that is not before the cursor. It may be above the top level.
+    /// The slot for a `tick` that is beyond the cursor's level 1 slot. It may be above the top level.
     #[inline(always)]
-    fn slot_for(&self, tick: u64) -> usize {
+    fn slot_above_level_zero(&self, tick: u64) -> usize {
         // Level 1 takes more than its natural share, which spares a move to timeouts of up to 2^17 ticks.
-        if tick > self.cursor | (geometry::width(1) - 1) && tick < self.pacing.level_one_end() {
+        if tick < self.pacing.level_one_end() {
             geometry::slot(1, tick)
         } else {
             geometry::natural_slot(self.cursor, tick)
         }
     }
 
-    /// Adds a timer and returns its cell, if the last chunk of its slot has room.
+    /// Adds a timer that is after `now` and returns its cell, if it belongs above level 0 in a slot that has room.
     #[inline(always)]
-    pub(super) fn try_insert(&mut self, tick: u64, index: u32) -> Option<u32> {
-        self.slots.try_push(self.slot_for(tick), index)
+    pub(super) fn try_insert(&mut self, now: u64, tick: u64, index: u32) -> Option<u32> {
+        if tick <= now | (geometry::width(1) - 1) {
+            return None;
+        }
+        self.slots.try_push(self.slot_above_level_zero(tick), index)
     }
 
     /// Adds a timer and returns its cell, or `None` if `tick` is beyond the top level.
     #[inline(always)]
     pub(super) fn insert(&mut self, tick: u64, index: u32) -> Option<u32> {
-        let mut slot = self.slot_for(tick);
+        let is_near = tick ^ self.cursor < geometry::width(1);
+        let mut slot = if is_near { geometry::slot(0, tick) } else { self.slot_above_level_zero(tick) };
         if slot >= LEVELS * SLOTS {
             slot = geometry::top_slot(self.cursor, tick)?;
         }
@@ -95,11 +106,14 @@ impl Levels {
 
     #[inline(always)]
     fn push(&mut self, slot: usize, tick: u64, index: u32) -> u32 {
-        self.slots.try_push(slot, index).unwrap_or_else(|| {
-            let cell = self.slots.push_in_new_chunk(slot, index);
-            self.note_new_chunk(slot, tick);
-            cell
-        })
+        self.slots.try_push(slot, index).unwrap_or_else(|| self.push_in_new_chunk(slot, tick, index))
+    }
+
+    #[inline(never)]
+    fn push_in_new_chunk(&mut self, slot: usize, tick: u64, index: u32) -> u32 {
+        let cell = self.slots.push_in_new_chunk(slot, index);
+        self.note_new_chunk(slot, tick);
+        cell
     }
 
     #[inline(always)]
@@ -109,18 +123,28 @@ impl Levels {
         self.pacing.bring_forward(level, begins.max(self.cursor));
     }
 
-    /// The upkeep that is due before a new timer may need a new chunk.
+    /// Lets level 1 reach as far as it now may, if a timer for `tick` needs it to.
     #[inline(always)]
-    pub(super) fn prepare_to_grow(&mut self, entries: &mut impl Entries) {
-        self.pacing.extend_level_one(self.cursor);
-        if self.slots.is_wasteful(entries.len()) {
-            self.slots.collect_garbage(|index, cell| entries.linked_mut(index).location = Location::Cell(cell));
+    pub(super) fn extend_level_one(&mut self, tick: u64) {
+        if tick >= self.pacing.level_one_end() {
+            self.pacing.extend_level_one(self.cursor);
+        }
+    }
+
+    /// The upkeep that is due once a new timer for `tick` has been put in `cell`.
+    #[inline(always)]
+    pub(super) fn tidy_after(&mut self, cell: u32, tick: u64, entries: &mut impl Entries) {
+        if cell.is_multiple_of(CHUNK as u32) {
+            self.label_filled_chunk(tick, entries);
+            if self.slots.is_wasteful(entries.len()) {
+                self.slots.collect_garbage(|index, cell| entries.set_location(index, Location::Cell(cell)));
+            }
         }
     }
 
     /// Call when a timer for `tick` may have begun a chunk. Labels the chunk before, if all its timers are for `tick`.
     #[inline]
-    pub(super) fn label_filled_chunk(&mut self, tick: u64, entries: &impl Entries) {
+    fn label_filled_chunk(&mut self, tick: u64, entries: &impl Entries) {
         let slot = geometry::slot(1, tick);
         // If `tick` has passed or is beyond the level's span, the slot is for other ticks.
         if self.slots.chunks(slot) <= LABEL_BEYOND
@@ -128,7 +152,6 @@ impl Levels {
         {
             return;
         }
-        self.slots.apply_removals();
         if let Some(cells) = self.slots.last_but_one(slot)
             && self.slots.indices(cells).all(|index| entries.linked(index).deadline == tick)
         {
@@ -140,7 +163,7 @@ impl Levels {
     #[inline(always)]
     pub(super) fn remove(&mut self, cell: u32, is_newest: bool) {
         if !(is_newest && self.slots.try_pop(cell)) {
-            self.slots.remove_later(cell);
+            self.slots.remove(cell);
         }
     }
 
@@ -158,47 +181,35 @@ impl Levels {
     /// [`cascade`](Self::cascade) next.
     #[inline(always)]
     pub(super) fn advance_to(&mut self, tick: u64) -> bool {
-        self.slots.apply_removals();
         let moved = core::mem::replace(&mut self.cursor, tick) < tick;
         self.pacing.extend_level_one(tick);
         moved && self.pacing.next_cascade() == tick
     }
 
-    /// The entry of the oldest timer on the cursor's tick, which is also removed if `TAKE` is set.
+    /// The cell and entry of the oldest timer on the cursor's tick, if [`open_tick`](Self::open_tick) has found it.
     #[inline(always)]
-    pub(super) fn first_due<const TAKE: bool>(&mut self) -> Option<u32> {
+    pub(super) fn first_due(&self) -> Option<(u32, u32)> {
+        self.slots.first_in_open()
+    }
+
+    /// Finds the next chunk of timers on the cursor's tick, and says whether there was one.
+    #[inline(always)]
+    pub(super) fn open_tick(&mut self, entries: &impl Entries) -> bool {
         if self.pacing.due(0) > self.cursor {
-            return None;
+            return false;
         }
-        self.slots.apply_removals();
-        let Some(cell) = self.slots.first(geometry::slot(0, self.cursor)).and_then(|mut cells| cells.next()) else {
-            self.finish_tick();
-            return None;
+        let Some(cells) = self.slots.open_first(geometry::slot(0, self.cursor)) else {
+            self.pacing.put_off(0, self.next_occupied(0, self.cursor).unwrap_or(NEVER));
+            return false;
         };
-        if TAKE {
-            self.slots.remove(cell);
-        }
-        Some(self.slots.index(cell))
+        self.prefetch(Some(cells), entries);
+        true
     }
 
-    /// Frees the chunk that the cursor's tick may still have, though it has no timer.
-    #[inline(never)]
-    fn finish_tick(&mut self) {
-        let slot = geometry::slot(0, self.cursor);
-        if self.slots.chunks(slot) > 0 {
-            self.slots.release_first(slot);
-        }
-        self.pacing.put_off(0, self.next_occupied(0, self.cursor).unwrap_or(NEVER));
-    }
-
-    /// Empties the slots that the cursor has just entered, none of them crowded, and has `relink` find each timer a new
+    /// Empties the slots that the cursor has just entered, none of them crowded, and has `front` find each timer a new
     /// location. Returns about how many there were.
     #[inline(always)]
-    pub(super) fn cascade<E: Entries>(
-        &mut self,
-        entries: &mut E,
-        mut relink: impl FnMut(&mut Levels, &mut E, u32),
-    ) -> usize {
+    pub(super) fn cascade(&mut self, entries: &mut impl Entries, front: &mut impl Relink) -> usize {
         let mut moved = 0;
         // Lowest first, since of two equal deadlines the older is the lower.
         for level in 1..LEVELS {
@@ -206,7 +217,7 @@ impl Levels {
             if self.pacing.due(level) > self.cursor || self.slots.chunks(slot) == 0 {
                 continue;
             }
-            // First, so that `relink` sees when the next event is apart from this one.
+            // First, so that `front` sees when the next event is apart from this one.
             let next = self.occupied_slots(level).nth(1).map_or(NEVER, |start| self.begins(level, start));
             self.pacing.put_off(level, next);
             while let Some(survey) = self.survey(level, self.cursor, entries) {
@@ -215,25 +226,38 @@ impl Levels {
                 if level == 1 && self.move_whole_chunk(level, slot, &survey) {
                     continue;
                 }
-                for cells in [survey.within, survey.postponed] {
-                    for cell in cells {
-                        relink(self, entries, self.slots.index(cell));
-                    }
+                for cell in if level == 1 { self.link_near(survey.within, entries, front) } else { survey.within } {
+                    front.relink(self, self.slots.index(cell), entries);
                 }
+                self.relink_postponed(survey.postponed, entries, front);
                 self.slots.release_first(slot);
             }
         }
         moved
     }
 
-    /// Does one step of a crowded slot's cascade before its time, if one is due. It has `relink` find a new location
+    /// Returns the cells that are left. Out of line and with no calls, so that the loop keeps its state in registers.
+    #[inline(never)]
+    fn link_near(&self, cells: Cells, entries: &mut impl Entries, front: &mut impl Relink) -> Cells {
+        self.slots.skip_while(cells, |index| front.try_link_near(self.next_event(), index, entries))
+    }
+
+    #[inline(always)]
+    fn relink_postponed(&mut self, cells: Cells, entries: &mut impl Entries, front: &mut impl Relink) {
+        for cell in cells {
+            let index = self.slots.index(cell);
+            let entry = entries.linked_mut(index);
+            match self.slots.try_push(self.slot_above_level_zero(entry.deadline), index) {
+                Some(cell) => entry.location = Location::Cell(cell).pack(),
+                None => front.relink(self, index, entries),
+            }
+        }
+    }
+
+    /// Does one step of a crowded slot's cascade before its time, if one is due. It has `front` find a new location
     /// for each timer that was postponed. Returns the most timers that it can have moved.
     #[inline(always)]
-    pub(super) fn cascade_early<E: Entries>(
-        &mut self,
-        entries: &mut E,
-        mut relink: impl FnMut(&mut Levels, &mut E, u32),
-    ) -> usize {
+    pub(super) fn cascade_early(&mut self, entries: &mut impl Entries, front: &mut impl Relink) -> usize {
         // Highest first, so that a level sets its pace after all that it receives on this tick.
         let Some(level) = (1..LEVELS).rfind(|&level| self.pacing.due(level) <= self.cursor) else { return 0 };
         let due = self.next_cascade_on(level);
@@ -264,11 +288,9 @@ impl Levels {
                 let index = self.slots.index(cell);
                 let entry = entries.linked_mut(index);
                 entry.location =
-                    Location::Cell(self.push(geometry::slot(level - 1, entry.deadline), entry.deadline, index));
+                    Location::Cell(self.push(geometry::slot(level - 1, entry.deadline), entry.deadline, index)).pack();
             }
-            for cell in survey.postponed {
-                relink(self, entries, self.slots.index(cell));
-            }
+            self.relink_postponed(survey.postponed, entries, front);
             self.slots.release_first(slot);
         }
         if share_is_done {
@@ -290,18 +312,16 @@ impl Levels {
         moves
     }
 
-    /// Reads the deadlines in the first chunk of the slot at `start`.
+    /// Reads the deadlines in the first chunk of the slot at `start`, and starts to fetch those of the next.
     #[inline(always)]
     fn survey(&self, level: usize, start: u64, entries: &impl Entries) -> Option<Survey> {
         let cells = self.slots.first(geometry::slot(level, start))?;
-        if entries.len() > FITS_IN_CACHE {
-            self.prefetch(cells, entries);
-        }
-        let (mut in_all, mut in_any) = (u64::MAX, 0);
-        let (within, postponed) = cells.split(|cell| {
-            let deadline = entries.linked(self.slots.index(cell)).deadline;
+        self.prefetch(self.slots.after(cells), entries);
+        let (mut in_all, mut in_any, last) = (u64::MAX, 0, start + (geometry::width(level) - 1));
+        let (within, postponed) = self.slots.split(cells, |index| {
+            let deadline = entries.linked(index).deadline;
             (in_all, in_any) = (in_all & deadline, in_any | deadline);
-            deadline - start < geometry::width(level)
+            deadline <= last
         });
         Some(Survey { within, postponed, in_all, in_any })
     }
@@ -314,10 +334,13 @@ impl Levels {
         Some(Survey { within: cells, postponed: Cells::EMPTY, in_all: tick, in_any: tick })
     }
 
-    /// Brings a chunk's entries into cache. A loop with nothing else to do has all the misses in flight at once.
-    #[inline(never)]
-    fn prefetch(&self, cells: Cells, entries: &impl Entries) {
-        black_box(self.slots.indices(cells).fold(0, |sum, index| sum ^ entries.linked(index).deadline));
+    #[inline(always)]
+    fn prefetch(&self, cells: Option<Cells>, entries: &impl Entries) {
+        if entries.len() > FITS_IN_CACHE
+            && let Some(cells) = cells
+        {
+            self.slots.indices(cells).for_each(|index| entries.prefetch(index));
+        }
     }
 
     #[inline]
@@ -396,10 +419,9 @@ impl Levels {
 
     /// Frees the spare chunks that are not needed for `kept` timers, but only about `most` timers' worth of them.
     pub(super) fn shrink(&mut self, kept: usize, most: usize, entries: &mut impl Entries) {
-        self.slots.apply_removals();
         let chunks = self.slots.spare_chunks().saturating_sub(kept / CHUNK).min(most / CHUNK);
         if chunks > 0 {
-            self.slots.shrink_by(chunks, |index, cell| entries.linked_mut(index).location = Location::Cell(cell));
+            self.slots.shrink_by(chunks, |index, cell| entries.set_location(index, Location::Cell(cell)));
         }
     }
 
@@ -426,7 +448,7 @@ impl Levels {
             for (cell, index) in self.slots.iter(slot) {
                 let label = self.slots.label(cell).map_or(0, u64::from);
                 assert!(label == 0 || entries.linked(index).deadline >= start + label, "labelled too late");
-                assert_eq!(entries.linked(index).location, Location::Cell(cell));
+                assert_eq!(entries.linked(index).location.unpack(), Location::Cell(cell));
                 assert!(entries.linked(index).deadline >= start || start == self.cursor, "linked too late");
                 timers += 1;
             }

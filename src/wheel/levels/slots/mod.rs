@@ -7,6 +7,7 @@ mod occupancy;
 mod pool;
 
 use alloc::vec::Vec;
+use core::hint::select_unpredictable;
 
 use super::geometry::SLOTS;
 use occupancy::Occupancy;
@@ -25,11 +26,8 @@ struct List {
 
 const EMPTY: List = List { first_chunk: NONE, last_cell: NONE, chunks: 0 };
 
-/// Kept apart from the cells, so that the headers of a million timers fit in the second-level cache.
 #[derive(Clone, Copy)]
 struct Header {
-    /// One bit for each cell that is in use or, in a list's last chunk, still to be written.
-    kept: u32,
     /// `NO_SLOT` on the free list.
     slot: u16,
     /// The low byte of the tick that every timer here is linked for, if that is known. A list's last chunk has none,
@@ -44,10 +42,12 @@ pub(super) struct Slots {
     /// Reaches only as far as the highest level used, so that an empty wheel owns no memory.
     lists: Vec<List>,
     headers: Vec<Header>,
-    cells: Vec<u32>,
-    /// The first `pending` are cells whose timers have gone, but which still count as in use.
-    removed: [u32; CHUNK],
-    pending: usize,
+    /// For each chunk, a bit for each cell that is in use or, in a list's last chunk, still to be written. A cancel
+    /// needs nothing else, and those of a million timers fit in the second-level cache.
+    kept: Vec<u32>,
+    cells: Vec<[u32; CHUNK]>,
+    /// The chunk that [`Slots::open_first`] found, while it is still the first of its slot.
+    open: u32,
     free: u32,
     in_use: usize,
     /// The chunk that [`Slots::collect_garbage`] looked at last.
@@ -95,19 +95,12 @@ impl Cells {
     pub(super) fn is_empty(self) -> bool {
         self.live == 0
     }
-
-    /// The cells that are `chosen`, and the others. It does not branch on the answers, which may be unpredictable.
-    #[inline(always)]
-    pub(super) fn split(self, mut chosen: impl FnMut(u32) -> bool) -> (Cells, Cells) {
-        let live = self.fold(0, |live, cell| live | u32::from(chosen(cell)) << (cell % CHUNK as u32));
-        (Cells { live, ..self }, Cells { live: self.live ^ live, ..self })
-    }
 }
 
 impl Slots {
     pub(super) fn new() -> Self {
-        let (lists, headers, cells, occupancy) = Default::default();
-        Slots { lists, headers, cells, removed: [0; CHUNK], pending: 0, free: NONE, in_use: 0, sweep: 0, occupancy }
+        let (lists, headers, kept, cells, occupancy) = Default::default();
+        Slots { lists, headers, kept, cells, open: NONE, free: NONE, in_use: 0, sweep: 0, occupancy }
     }
 
     /// Appends `index` to `slot` and returns its cell, if the last chunk has room. A slot above the top level has none.
@@ -119,7 +112,7 @@ impl Slots {
             return None;
         }
         list.last_cell = cell;
-        self.cells[cell as usize] = index;
+        self.set_index(cell, index);
         Some(cell)
     }
 
@@ -129,7 +122,7 @@ impl Slots {
         self.add_levels(slot);
         let chunk = self.take_from_pool();
         self.append(slot, chunk, u32::MAX, first_cell(chunk));
-        self.cells[first_cell(chunk) as usize] = index;
+        self.set_index(first_cell(chunk), index);
         first_cell(chunk)
     }
 
@@ -145,7 +138,8 @@ impl Slots {
             self.headers[chunk_of(list.last_cell) as usize].next = chunk;
             chunk_of(list.last_cell)
         };
-        self.headers[chunk as usize] = Header { kept, slot: slot as u16, label: None, previous, next: NONE };
+        self.headers[chunk as usize] = Header { slot: slot as u16, label: None, previous, next: NONE };
+        self.kept[chunk as usize] = kept;
         list.last_cell = last_cell;
         list.chunks += 1;
     }
@@ -156,7 +150,7 @@ impl Slots {
         self.add_levels(to);
         // The chunk that was last takes no more timers, so its unwritten cells must not count as in use.
         if let Some(last) = self.cells_of(chunk_of(self.lists[to].last_cell)) {
-            self.headers[last.chunk as usize].kept = last.live;
+            self.kept[last.chunk as usize] = last.live;
             if last.is_empty() {
                 self.release(last.chunk);
             }
@@ -195,37 +189,35 @@ impl Slots {
 
     #[inline(always)]
     pub(super) fn remove(&mut self, cell: u32) {
-        let header = &mut self.headers[chunk_of(cell) as usize];
-        header.kept &= (!1_u32).rotate_left(cell);
-        if header.kept == 0 {
+        let kept = &mut self.kept[chunk_of(cell) as usize];
+        *kept &= !(1 << (cell % CHUNK as u32));
+        if *kept == 0 {
             self.release(chunk_of(cell));
         }
     }
 
-    /// Removes `cell` by the next [`apply_removals`](Self::apply_removals). A cancel learns its cell from an entry that
-    /// is often out of cache, and reading the header at once would be a second miss that has to wait for the first.
-    #[inline(always)]
-    pub(super) fn remove_later(&mut self, cell: u32) {
-        self.removed[self.pending % CHUNK] = cell;
-        self.pending += 1;
-        if self.pending == CHUNK {
-            self.remove_pending();
+    /// Readies the first chunk of `slot` to have its timers taken in turn. `None` if the slot has no timer, and then it
+    /// is left with no chunk.
+    #[inline]
+    pub(super) fn open_first(&mut self, slot: usize) -> Option<Cells> {
+        let cells = self.first(slot)?;
+        if cells.is_empty() {
+            self.release_first(slot);
+            return None;
         }
+        // It takes no more timers, so that its bits are just those in use.
+        if self.lists[slot].chunks == 1 {
+            self.lists[slot].last_cell |= CHUNK as u32 - 1;
+        }
+        (self.kept[cells.chunk as usize], self.open) = (cells.live, cells.chunk);
+        Some(cells)
     }
 
-    /// Must come before cells are moved or taken.
+    /// The cell and entry of the oldest timer in the open chunk, if one is open.
     #[inline(always)]
-    pub(super) fn apply_removals(&mut self) {
-        if self.pending > 0 {
-            self.remove_pending();
-        }
-    }
-
-    #[inline(never)]
-    fn remove_pending(&mut self) {
-        for removal in 0..core::mem::take(&mut self.pending) {
-            self.remove(self.removed[removal % CHUNK]);
-        }
+    pub(super) fn first_in_open(&self) -> Option<(u32, u32)> {
+        let cell = Cells { chunk: self.open, live: *self.kept.get(self.open as usize)? }.next()?;
+        Some((cell, self.index(cell)))
     }
 
     /// Takes `chunk` out of its list and frees it, whatever it holds.
@@ -259,6 +251,7 @@ impl Slots {
     fn detach_first(&mut self, slot: usize) -> u32 {
         let list = &mut self.lists[slot];
         let chunk = list.first_chunk;
+        self.open = NONE;
         if list.chunks == 1 {
             *list = EMPTY;
             self.occupancy.unset(slot);
@@ -274,19 +267,25 @@ impl Slots {
     #[inline(always)]
     pub(super) fn first(&self, slot: usize) -> Option<Cells> {
         let list = self.lists.get(slot)?;
-        Some(Self::cells(list, list.first_chunk, self.headers.get(list.first_chunk as usize)?))
+        (list.chunks > 0).then(|| self.cells_in(list, list.first_chunk))
+    }
+
+    /// The cells of the chunk after that of `cells`, if there is one.
+    #[inline(always)]
+    pub(super) fn after(&self, cells: Cells) -> Option<Cells> {
+        self.cells_of(self.headers[cells.chunk as usize].next)
     }
 
     #[inline(always)]
-    fn cells(list: &List, chunk: u32, header: &Header) -> Cells {
-        let written = if header.next == NONE { u32::MAX >> (!list.last_cell % CHUNK as u32) } else { u32::MAX };
-        Cells { chunk, live: header.kept & written }
+    fn cells_in(&self, list: &List, chunk: u32) -> Cells {
+        let unwritten = if chunk == chunk_of(list.last_cell) { !list.last_cell % CHUNK as u32 } else { 0 };
+        Cells { chunk, live: self.kept[chunk as usize] & u32::MAX >> unwritten }
     }
 
     /// `None` if `chunk` is in no list.
+    #[inline]
     fn cells_of(&self, chunk: u32) -> Option<Cells> {
-        let header = self.headers.get(chunk as usize)?;
-        Some(Self::cells(self.lists.get(header.slot as usize)?, chunk, header))
+        Some(self.cells_in(self.lists.get(self.headers.get(chunk as usize)?.slot as usize)?, chunk))
     }
 
     /// The cells of the chunk before the last of `slot`, if it has one.
@@ -306,18 +305,42 @@ impl Slots {
     /// The entry in `cell`.
     #[inline(always)]
     pub(super) fn index(&self, cell: u32) -> u32 {
-        self.cells[cell as usize]
+        self.cells.as_flattened()[cell as usize]
     }
 
     /// The entries in `cells`.
     #[inline(always)]
     pub(super) fn indices(&self, cells: Cells) -> impl Iterator<Item = u32> {
-        let chunk = &self.cells.as_chunks::<CHUNK>().0[cells.chunk as usize];
+        let chunk = &self.cells[cells.chunk as usize];
         cells.map(|cell| chunk[cell as usize % CHUNK])
     }
 
+    /// The cells whose entries are `chosen`, and the others. It does not branch on the answers, which may be
+    /// unpredictable.
+    #[inline(always)]
+    pub(super) fn split(&self, cells: Cells, mut chosen: impl FnMut(u32) -> bool) -> (Cells, Cells) {
+        let (chunk, mut left, mut live) = (&self.cells[cells.chunk as usize], cells.live, 0);
+        while left != 0 {
+            let rest = left & (left - 1);
+            live |= select_unpredictable(chosen(chunk[left.trailing_zeros() as usize]), left ^ rest, 0);
+            left = rest;
+        }
+        (Cells { live, ..cells }, Cells { live: cells.live ^ live, ..cells })
+    }
+
+    /// The cells that are left from the first whose entry is not `taken`.
+    #[inline(always)]
+    pub(super) fn skip_while(&self, mut cells: Cells, mut taken: impl FnMut(u32) -> bool) -> Cells {
+        let chunk = &self.cells[cells.chunk as usize];
+        while !cells.is_empty() && taken(chunk[cells.live.trailing_zeros() as usize]) {
+            cells.next();
+        }
+        cells
+    }
+
+    #[inline(always)]
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
-        self.cells[cell as usize] = index;
+        self.cells.as_flattened_mut()[cell as usize] = index;
     }
 
     /// How many slots round its level the first occupied one is from `slot`, which itself counts as 0.
@@ -334,11 +357,7 @@ impl Slots {
     /// The cells and entries of `slot`, oldest first.
     #[cfg(any(feature = "std", test))]
     pub(super) fn iter(&self, slot: usize) -> impl Iterator<Item = (u32, u32)> {
-        let chunks =
-            core::iter::successors(self.first(slot), |cells| self.cells_of(self.headers[cells.chunk as usize].next));
-        chunks
-            .flatten()
-            .filter(|cell| !self.removed[..self.pending].contains(cell))
-            .map(|cell| (cell, self.index(cell)))
+        let chunks = core::iter::successors(self.first(slot), |&cells| self.after(cells));
+        chunks.flatten().map(|cell| (cell, self.index(cell)))
     }
 }

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use super::{CHUNK, Cells, Header, NO_SLOT, NONE, Slots, chunk_of, first_cell};
+use crate::wheel::entry::MAX_CELLS;
 
 impl Slots {
     /// The caller overwrites the chunk's header.
@@ -32,8 +33,9 @@ impl Slots {
     fn grow(&mut self) -> u32 {
         let chunk = self.headers.len();
         self.allocate(1);
-        self.headers.push(Header { kept: 0, slot: NO_SLOT, label: None, previous: NONE, next: NONE });
-        self.cells.extend([0; CHUNK]);
+        self.headers.push(Header { slot: NO_SLOT, label: None, previous: NONE, next: NONE });
+        self.kept.push(0);
+        self.cells.push([0; CHUNK]);
         chunk as u32
     }
 
@@ -43,9 +45,10 @@ impl Slots {
             return;
         }
         let chunks = chunks.max(self.headers.len() / 4 + 4);
-        assert!(self.headers.len() + chunks < chunk_of(NONE) as usize, "the wheel is full");
+        assert!(self.headers.len() + chunks < chunk_of(MAX_CELLS) as usize, "the wheel is full");
         self.headers.reserve_exact(chunks);
-        self.cells.reserve_exact(chunks * CHUNK);
+        self.kept.reserve_exact(chunks);
+        self.cells.reserve_exact(chunks);
     }
 
     /// Puts at least this many chunks on the free list.
@@ -70,7 +73,6 @@ impl Slots {
     /// It tells `moved` the new cell of each entry that it moves.
     #[cold]
     pub(in crate::wheel::levels) fn collect_garbage(&mut self, mut moved: impl FnMut(u32, u32)) {
-        self.apply_removals();
         for _ in 0..8 {
             self.sweep = (self.sweep + 1) % self.headers.len();
             let Some(cells) = self.cells_of(self.sweep as u32) else { continue };
@@ -93,12 +95,12 @@ impl Slots {
             self.move_cell(from, to, moved);
             kept = kept << 1 | 1;
         }
-        let header = &mut self.headers[first.chunk as usize];
-        (header.kept, header.label) = (kept, None);
+        self.kept[first.chunk as usize] = kept;
+        self.headers[first.chunk as usize].label = None;
     }
 
     fn move_cell(&mut self, from: u32, to: u32, moved: &mut impl FnMut(u32, u32)) {
-        self.cells[to as usize] = self.index(from);
+        self.set_index(to, self.index(from));
         moved(self.index(to), to);
     }
 
@@ -115,9 +117,11 @@ impl Slots {
                 None => self.take_off_free_list(last),
             }
             self.headers.pop();
-            self.cells.truncate(first_cell(last) as usize);
+            self.kept.pop();
+            self.cells.pop();
         }
         give_back(&mut self.headers);
+        give_back(&mut self.kept);
         give_back(&mut self.cells);
     }
 
@@ -129,6 +133,8 @@ impl Slots {
 
         let header = self.headers[cells.chunk as usize];
         self.headers[spare as usize] = header;
+        self.kept[spare as usize] = self.kept[cells.chunk as usize];
+        self.open = NONE;
         let list = &mut self.lists[header.slot as usize];
         match self.headers.get_mut(header.previous as usize) {
             Some(previous) => previous.next = spare,
