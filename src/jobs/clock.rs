@@ -1,8 +1,8 @@
 //! The clock that says what is due: a manual one, else the database server's, else this machine's.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
 use super::error::Error;
@@ -27,10 +27,10 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    /// How far the wall clock has stepped forward since an `earlier` reading, if it has.
-    pub(super) fn step_since(self, earlier: Reading) -> Option<Duration> {
+    /// How far the wall clock has stepped since an `earlier` reading, if it has. Forward is positive.
+    pub(super) fn step_since(self, earlier: Reading) -> Option<SignedDuration> {
         let expected = later(earlier.wall, self.steady.saturating_duration_since(earlier.steady));
-        Duration::try_from(self.wall.duration_since(expected)).ok().filter(|&step| step > CLOCK_JITTER)
+        Some(self.wall.duration_since(expected)).filter(|step| step.unsigned_abs() > CLOCK_JITTER)
     }
 }
 
@@ -67,7 +67,7 @@ impl Clock {
         }
     }
 
-    /// The time, unless the clock has stepped forward since a reading that the node believed.
+    /// The time, unless the clock has stepped since a reading that the node believed.
     pub(super) fn wall_unless_stepped(&self, believed: Reading) -> Option<Timestamp> {
         let now = self.read();
         now.step_since(believed).is_none().then_some(now.wall)

@@ -1,7 +1,8 @@
 //! What the scheduler has to tell its user. Reports are values, so that logging is never part of a decision.
 
 use std::sync::Arc;
-use std::time::Duration;
+
+use jiff::SignedDuration;
 
 use super::error::Error;
 use super::record::{Outcome, Record};
@@ -33,7 +34,7 @@ pub(super) enum Report {
         handler: String,
     },
     ClockStepped {
-        by: Duration,
+        by: SignedDuration,
     },
     DatabaseAway(Error),
     DatabaseBack,
@@ -86,7 +87,7 @@ impl Report {
             }
             Report::Unserved { handler } => warn!(handler, "jobs are due, but no node has their handler"),
             Report::ClockStepped { by } => {
-                warn!(?by, "the clock has stepped forward; jobs wait a moment to see whether that lasts")
+                warn!(?by, "the clock has stepped; jobs wait a moment to see whether that lasts")
             }
             Report::DatabaseAway(error) => warn!(%error, "the scheduler cannot use its database; retrying"),
             Report::DatabaseBack => info!("the scheduler has its database back"),

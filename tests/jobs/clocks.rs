@@ -16,7 +16,7 @@ fn almaty_as_it_was() -> TimeZone {
     TimeZone::tzif("Asia/Almaty", &[&block[..], &block, b"\n<+06>-6\n"].concat()).unwrap()
 }
 
-/// Puts the wall clock `ahead` for half a second, and says whether that was too short for a node to believe it. Nodes
+/// Puts the wall clock `ahead`, or behind, for half a second, and says whether that was too short for a node to believe it. Nodes
 /// measure their wait in real time as well, so on a machine that stalls it may not be.
 fn passing_error(world: &World, ahead: f64) -> bool {
     let (began, now) = (Instant::now(), world.now());
@@ -74,6 +74,20 @@ on_both_stores!(
         }
     }
 
+    fn a_step_back_that_is_soon_undone_repeats_nothing_and_brings_nothing_forward(world: &World) {
+        let node = world.node();
+        let retried = once("retried", "fail", 10).retry(1, secs(10));
+        node.put_all([cron("cron", "quick", "0/10 * * * * ?"), every("rate", "quick", 10), retried]).unwrap();
+        world.run_to(11);
+        let was_brief = passing_error(world, -30.0 * DAY);
+        world.run_to(14);
+        if was_brief && passing_error(world, -HOUR) {
+            world.run_to(20);
+            assert_eq!(["cron", "rate"].map(|id| node.story(id)), [["10 succeeded", "20 succeeded"]; 2]);
+            assert_eq!(world.starts("retried"), [10.0, 20.0]);
+        }
+    }
+
     /// As after a correction, or a resume from suspend.
     fn a_step_forward_that_lasts_is_followed_after_two_seconds(world: &World) {
         let node = world.node();
@@ -86,15 +100,31 @@ on_both_stores!(
     }
 
     fn a_step_forward_costs_no_node_its_lease(world: &World) {
-        let nodes = [world.node(), world.node()];
-        nodes[0].put_all([once("a", "held", 0), once("b", "held", 0)]).unwrap();
+        // The client has its turn first, and so is the one that could expire the other.
+        let nodes = [world.client(), world.node()];
+        nodes[1].put(once("job", "held", 0)).unwrap();
         world.run_to(1);
         // As the database sees them once its own clock has stepped.
         nodes.iter().for_each(|node| world.expire_lease(node));
         world.set_clock(HOUR);
         world.run_to(HOUR + 4.0);
         world.release();
-        assert_eq!(["a", "b"].map(|id| nodes[0].story(id)), [["0 succeeded"]; 2]);
+        assert_eq!(nodes[0].story("job"), ["0 succeeded"]);
+    }
+
+    fn a_step_back_that_is_soon_undone_costs_no_node_its_lease(world: &World) {
+        // The client has its turn first, and so is the one that could expire the other.
+        let nodes = [world.client(), world.node()];
+        nodes[1].put(once("job", "held", 0)).unwrap();
+        world.run_to(1);
+        world.set_clock(-HOUR);
+        world.run_to(0.5 - HOUR);
+        // They were renewed by the wrong clock.
+        nodes.iter().for_each(|node| world.expire_lease(node));
+        world.set_clock(1.5);
+        world.run_to(5);
+        world.release();
+        assert_eq!(nodes[0].story("job"), ["0 succeeded"]);
     }
 
     fn a_minute_thirty_days_ahead_stops_nothing_and_erases_nothing(world: &World) {

@@ -137,7 +137,9 @@ impl Node {
 
     pub(in crate::jobs) fn handle(&mut self, event: Event, now: Now) -> Vec<Action> {
         if self.phase != Phase::Stopped {
-            self.clock_step.watch(now, &mut self.actions);
+            if let Some(time) = self.clock_step.watch(now, &mut self.actions) {
+                self.maintenance.after_step_back(time);
+            }
             self.take(event, now);
         }
         if self.phase != Phase::Stopped {
@@ -398,7 +400,7 @@ impl Node {
         if self.phase == Phase::Stopped || self.lingering.is_some() {
             return;
         }
-        // By a wrong clock, a commit would give up occurrences that are not yet due. But a shutdown cannot wait.
+        // By a wrong clock, a commit would drop or repeat occurrences. But a shutdown cannot wait.
         if self.commits.is_ready(now)
             && (self.clock_step.believed().is_some() || !self.is_running())
             && let Some(commit) = self.next_commit(now)

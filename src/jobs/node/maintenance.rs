@@ -3,6 +3,8 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use crate::jobs::report::Report;
 use crate::jobs::requests::Maintenance;
 use crate::jobs::retention::Retention;
@@ -31,6 +33,8 @@ pub(super) struct MaintenanceQueue {
     unserved: Vec<String>,
     /// Of the nodes that were lately alive, newest last.
     names: Vec<(NodeId, String)>,
+    /// The time that the clock has gone back to, until the next repair.
+    went_back_to: Option<Timestamp>,
 }
 
 impl MaintenanceQueue {
@@ -59,10 +63,19 @@ impl MaintenanceQueue {
         }
     }
 
+    pub(super) fn after_step_back(&mut self, to: Timestamp) {
+        self.went_back_to = Some(to);
+        self.add(Kind::Repair);
+    }
+
     pub(super) fn next(&mut self, retention: Retention, now: Instant) -> Option<Maintenance> {
         self.under_way = (!self.due.is_empty()).then(|| self.due.remove(0));
         Some(match self.under_way? {
-            Kind::Repair => Maintenance::Repair { kept: retention.per_job, names: self.names.clone() },
+            Kind::Repair => Maintenance::Repair {
+                kept: retention.per_job,
+                names: self.names.clone(),
+                went_back_to: self.went_back_to.take(),
+            },
             Kind::Commands => Maintenance::Commands(retention),
             Kind::FindUnserved => Maintenance::FindUnserved,
             Kind::Prune => {

@@ -38,7 +38,7 @@ pub(in crate::jobs) struct Heartbeat {
     pub about: About,
     /// Whether to sign in for the handlers.
     pub attends: bool,
-    /// The clock as the node read it, unless that had just stepped forward.
+    /// The clock as the node read it, unless that had just stepped.
     pub believed: Option<Reading>,
 }
 
@@ -98,14 +98,16 @@ impl Heartbeat {
             _ => store.register(self.new_node, &about, self.lease).map(|()| self.new_node)?,
         };
         // A step forward ends every lease at once. The other nodes need a moment to renew theirs.
-        if self.believed.is_some_and(|believed| clock.wall_unless_stepped(believed).is_some()) {
+        let is_clock_steady = self.believed.is_some_and(|believed| clock.wall_unless_stepped(believed).is_some());
+        if is_clock_steady {
             store.expire(node)?;
         }
         let nodes = live_nodes(store)?;
         let others = nodes.iter().filter(|(id, _)| *id != node);
         store.limit_leases(&others.filter_map(|(id, about)| Some((*id, about.lease?))).collect::<Vec<_>>())?;
 
-        let handlers = if self.attends { self.about.handlers } else { Vec::new() };
+        // Signing in by a wrong clock would make all the time that it stepped over look like time with no node.
+        let handlers = if self.attends && is_clock_steady { self.about.handlers } else { Vec::new() };
         let names: Vec<_> = handlers.iter().map(|handler| format!("attendance:{handler}")).collect();
         let mut values = store.values(&names.iter().map(String::as_str).chain([RETENTION]).collect::<Vec<_>>())?;
         let retention = values.pop().flatten().and_then(|json| decode(&json).ok());

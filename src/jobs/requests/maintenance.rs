@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::jobs::clock::Clock;
 use crate::jobs::entry::Entry;
 use crate::jobs::error::Error;
@@ -19,10 +21,11 @@ const ROWS: usize = 1000;
 #[derive(Debug)]
 pub(in crate::jobs) enum Maintenance {
     Commands(Retention),
-    /// With the names of the nodes that were lately alive.
+    /// With the names of the nodes that were lately alive, and the time that the clock has just gone back to, if it has.
     Repair {
         kept: usize,
         names: Vec<(NodeId, String)>,
+        went_back_to: Option<Timestamp>,
     },
     /// With the time that has passed since this node last pruned.
     Prune {
@@ -47,7 +50,7 @@ impl Maintenance {
                 let (reached, effects) = Editor { clock, retention }.commit_commands(store)?;
                 Ok(Maintained { more: reached.is_some() || effects.adds_commands, effects, unserved: None })
             }
-            Maintenance::Repair { kept, names } => repair(store, clock, kept, &names),
+            Maintenance::Repair { kept, names, went_back_to } => repair(store, clock, kept, &names, went_back_to),
             Maintenance::Prune { age, elapsed } => {
                 Ok(Maintained { more: prune(store, clock, age, elapsed)?, ..Maintained::default() })
             }
@@ -65,6 +68,7 @@ fn repair(
     clock: &Clock,
     kept: usize,
     names: &[(NodeId, String)],
+    went_back_to: Option<Timestamp>,
 ) -> Result<Maintained, Error> {
     let mut rows = store.stranded(later(clock.wall(), CLOCK_JITTER), ROWS)?;
     let mut done = Maintained { more: rows.len() >= ROWS, ..Maintained::default() };
@@ -77,6 +81,9 @@ fn repair(
     rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     let plans = rows.into_iter().map(|row| match Entry::read(row) {
         Ok(entry) => {
+            // A period or a retry's wait counts from the step, and not from when the node came to believe it.
+            let is_ahead = entry.state.counted_at > Some(later(now, CLOCK_JITTER));
+            let now = went_back_to.filter(|_| is_ahead).map_or(now, |time| time.min(now));
             let mut change = Change::new(&entry.job, entry.state.clone(), now);
             change.crash();
             let name = names.iter().find(|(id, _)| Some(*id) == entry.owner).map(|(_, name)| name);
@@ -122,7 +129,7 @@ mod tests {
         let put = Edit::Put(Box::new(Job::new("job", "handler", hourly)), None);
         caller.begin().unwrap();
         let row = thread::scope(|scope| {
-            scope.spawn(|| repair(&mut *node, &clock, 1, &[]).unwrap());
+            scope.spawn(|| repair(&mut *node, &clock, 1, &[], None).unwrap());
             // Time for it to read the clock, and wait for the transaction.
             thread::sleep(Duration::from_millis(100));
             manual.advance(Duration::from_secs(5));
