@@ -41,7 +41,8 @@ impl Calendar {
             if let Some(time) = local.map(|local| local - offset).filter(|&time| time < end) {
                 return Some(time.max(start));
             }
-            // Unless the clocks may yet go back to before `first_local`, the changes far from the match do not matter.
+            // The match may be years away, so skip to just before it. But not if the clocks change soon: they may go back,
+            // and bring round a match that is earlier than `first_local`.
             if end > start + REACH_OF_A_CHANGE && local? - REACH_OF_A_CHANGE > end {
                 return self.next_after(local? - REACH_OF_A_CHANGE, zone);
             }
@@ -60,7 +61,9 @@ impl Calendar {
             };
             let start = change.timestamp().as_second();
             let offset_before = seconds(zone.to_offset(Timestamp::from_second(start - 1).ok()?));
-            if let Some(local) = local.filter(|&local| local >= self.takes_up_at(start, offset_before, offset)) {
+            if let Some(local) =
+                local.filter(|&local| local >= self.first_local_after_change(start, offset_before, offset))
+            {
                 return Some((local - offset).max(start));
             }
             let is_near_change = until < start + REACH_OF_A_CHANGE;
@@ -89,7 +92,7 @@ impl Calendar {
             let mut period = next.take()?;
             if let Some(change) = changes.next() {
                 let (start, offset) = (change.timestamp().as_second(), seconds(change.offset()));
-                let first_local = self.takes_up_at(start, period.offset, offset);
+                let first_local = self.first_local_after_change(start, period.offset, offset);
                 next = Some(Period { start, end: i64::MAX, offset, first_local });
                 period.end = start;
             }
@@ -97,9 +100,9 @@ impl Calendar {
         })
     }
 
-    /// For times of day, a period takes up where the last one stopped. So times that the clocks skipped run at its
-    /// start, and those that they repeat do not run again.
-    fn takes_up_at(&self, start: i64, offset_before: i64, offset: i64) -> i64 {
+    /// The first local time that belongs to the period from `start`. For times of day it is where the clocks stood before
+    /// the change. So times that they skipped run at the start, and those that they repeat do not run again.
+    fn first_local_after_change(&self, start: i64, offset_before: i64, offset: i64) -> i64 {
         start + if self.is_interval { offset } else { offset_before }
     }
 

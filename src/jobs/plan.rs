@@ -1,6 +1,5 @@
 //! What one job's edits do to its rows, one for each shard. It has no clock or database.
 
-use std::mem;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -12,7 +11,7 @@ use super::job::Job;
 use super::record::Outcome;
 use super::report::Report;
 use super::retention::Retention;
-use super::rules::{CLOCK_JITTER, Change, forget_unfinished};
+use super::rules::{CLOCK_JITTER, Change, shard_succeeded};
 use super::schedule::{Schedule, later};
 use super::state::State;
 use super::store::{Key, Row, Write};
@@ -167,13 +166,11 @@ fn edit_shards(id: &str, shards: &mut [(u16, Draft)], edit: &Edit) -> Result<boo
         Edit::Pause => live.iter_mut().for_each(|draft| draft.change.pause()),
         Edit::Resume => live.iter_mut().for_each(|draft| draft.change.resume()),
         Edit::ShardSucceeded(at, shard) => {
-            let Draft { change, commands, .. } = &mut *live[0];
-            if change.shard_succeeded(at, shard) {
+            let mut changes: Vec<_> = live.iter_mut().map(|draft| &mut draft.change).collect();
+            if shard_succeeded(&mut changes, at, shard) {
+                let Draft { change, commands, .. } = &mut *live[0];
                 commands.extend(command::followers(change.job));
             }
-            let mut succeeded = mem::take(&mut change.state.succeeded);
-            forget_unfinished(&mut succeeded, live.iter().map(|draft| &draft.change.state));
-            live[0].change.state.succeeded = succeeded;
         }
         Edit::Put(..) => unreachable!("`plan` makes puts itself"),
     }

@@ -62,6 +62,7 @@ pub(super) struct State {
     #[serde(skip_serializing_if = "is_default")]
     pub(super) result: Option<StoredOutcome>,
     /// On shard 0 of a job that others follow: the shards that have succeeded, for occurrences where some have not.
+    /// Once shard 0 has finished, one that has not has a copy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) succeeded: Vec<(Timestamp, Vec<u16>)>,
 }

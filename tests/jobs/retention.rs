@@ -51,6 +51,21 @@ on_both_stores!(
         assert_eq!(world.runs("job"), [0.0]);
     }
 
+    fn a_child_follows_a_shard_that_succeeds_after_the_others_have_aged_out(world: &World) {
+        let handler = |trigger: &Trigger| match (trigger.shard(), trigger.attempt()) {
+            (1, 1) => Err("no luck".into()),
+            _ => Ok(()),
+        };
+        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler).keep_history(secs(5), 10));
+        let job = once("job", "flaky", 0).shards(3).retry(1, secs(40)).then("child");
+        node.put_all([job, manual("child", "quick")]).unwrap();
+        world.settle();
+        world.stride_to(39);
+        assert_eq!(world.database.count("tickwheel_all_jobs WHERE id = 'job'"), 1);
+        world.run_to(41);
+        assert_eq!(world.runs("child").len(), 1);
+    }
+
     fn by_default_a_week_is_kept(world: &World) {
         let node = world.node();
         node.put(once("job", "quick", 0)).unwrap();

@@ -1,4 +1,4 @@
-//! Occurrences that have fallen due: which wait, which are given up, and which is next.
+//! Occurrences that have fallen due: which wait, which are dropped, and which is next.
 
 use std::mem;
 
@@ -22,7 +22,7 @@ impl Change<'_> {
         if oldest.map(|waiting| waiting.span().first).or(self.state.next).is_none_or(|oldest| oldest >= cutoff) {
             return;
         }
-        // An old backlog that is being worked off does not make what has just fallen due late.
+        // Under `RunAll` an old backlog stays for a while. What falls due on time meanwhile is left to `admit`.
         let runs_all = self.spec().misfire == Misfire::RunAll;
         if (!runs_all || self.state.next < Some(cutoff))
             && let Some(due) = self.take_due(self.now)
@@ -45,9 +45,9 @@ impl Change<'_> {
             }
         }
         let spared = backlog.pop_if(|latest| self.spec().misfire == Misfire::FireOnce || latest.last >= cutoff);
-        backlog.into_iter().for_each(|span| self.give_up(span, Dropped::Missed));
+        backlog.into_iter().for_each(|span| self.drop_span(span, Dropped::Missed));
         if let Some(latest) = spared {
-            self.give_up_all_but_last(latest, Dropped::Missed);
+            self.drop_all_but_last(latest, Dropped::Missed);
             self.state.waiting.insert(place, Waiting::Late(Span::single(latest.last)));
         }
     }
@@ -69,8 +69,9 @@ impl Change<'_> {
 
     /// Whether occurrences that find the job working off a `backlog` go on the end of it.
     ///
-    /// The overlap policy is for a handler that is too slow for its schedule. One that sees a single new occurrence in
-    /// a run is keeping up, and is busy only because it started late. `RunAll` loses nothing while it is far behind.
+    /// Otherwise the overlap policy applies, which is meant for a handler that is too slow for its schedule. If only one
+    /// occurrence has fallen due during this run, the handler is fast enough, and is busy only because it started late.
+    /// `RunAll` promises to run everything, so all join while its backlog is older than the threshold.
     fn joins_catch_up(&self, backlog: Span, due: Span) -> bool {
         let is_far_behind = backlog.first < earlier(self.now, self.spec().misfire_threshold);
         let is_first_of_run = due.first == due.last && self.state.running_since() >= Some(backlog.last);
@@ -96,11 +97,11 @@ impl Change<'_> {
             (Overlap::Replace, _) => {
                 self.supersede();
                 self.skip_waiting(|waiting| waiting.is_queued() || waiting.is_following());
-                self.give_up_all_but_last(due, skipped);
+                self.drop_all_but_last(due, skipped);
                 return self.state.waiting.push_back(Waiting::Queued(Occurrence { at: due.last, manual }));
             }
         };
-        // One that is about to start is not behind anything.
+        // If the job is idle, the first in the queue is about to start, and does not count towards the bound.
         let starting = self.state.current.is_none() && self.state.waiting.front().is_none_or(Waiting::is_queued);
         let mut rest = Some(due);
         for _ in self.state.queued()..bound + usize::from(starting) {
@@ -109,18 +110,18 @@ impl Change<'_> {
             rest = self.all_but_first(span);
         }
         if let Some(rest) = rest {
-            self.give_up(rest, skipped);
+            self.drop_span(rest, skipped);
         }
     }
 
-    /// Cancels the running attempt, or gives up the retry that is waiting. Says whether there was either.
+    /// Cancels the running attempt, or skips the retry that is waiting. Says whether there was either.
     pub(in crate::jobs) fn supersede(&mut self) -> bool {
         match &mut self.state.current {
             Some(Current { phase: Phase::RunningSince(_), superseded, .. }) => *superseded = true,
             &mut Some(Current { phase: Phase::RetryAt(_), occurrence, .. }) => {
                 self.state.current = None;
                 let why = if occurrence.manual { Dropped::SkippedManual } else { Dropped::Skipped };
-                self.give_up(Span::single(occurrence.at), why);
+                self.drop_span(Span::single(occurrence.at), why);
             }
             None => return false,
         }
@@ -144,7 +145,7 @@ impl Change<'_> {
             let skips = matches!(self.spec().schedule.cadence(), Some(Cadence::SkipMissed(_)));
             let is_far_behind = late.first < earlier(self.now, self.spec().misfire_threshold);
             if skips && !(self.spec().misfire == Misfire::RunAll && is_far_behind) {
-                self.give_up(rest, Dropped::Missed);
+                self.drop_span(rest, Dropped::Missed);
             } else {
                 self.state.waiting.push_front(Waiting::Late(rest));
             }

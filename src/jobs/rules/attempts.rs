@@ -29,8 +29,9 @@ pub(in crate::jobs) struct Ending {
 
 /// The state of a job that was claimed `at` a time, if the claim was itself the start of an attempt.
 ///
-/// It is, whenever a start is due and there is nothing to record, even if all the time since counts as a misfire. That
-/// depends only on the row, so everyone who reads it agrees, and most runs need no write of their own to start.
+/// A claim is the start whenever one is due and nothing would have to be recorded first, even supposing that the job had
+/// had no node since it fell due. That depends only on the row, so everyone who reads it agrees, and most runs need no
+/// write of their own to start.
 pub(in crate::jobs) fn started_by_claim(job: &Job, state: &State, at: Timestamp) -> Option<State> {
     // Either the clock has gone back or the claim was slow, and only a new reading can tell which.
     if state.counted_at > Some(later(at, CLOCK_JITTER)) {
@@ -54,7 +55,7 @@ impl Change<'_> {
             None => {
                 let Some(occurrence) = self.take_waiting() else { return false };
                 if !occurrence.manual && matches!(self.spec().schedule.cadence(), Some(Cadence::SinceStart(_))) {
-                    self.count_from(self.now);
+                    self.schedule_next_from(self.now);
                 }
                 Current {
                     occurrence,
@@ -142,9 +143,9 @@ impl Change<'_> {
         self.state.current =
             retry_at.map(|at| Current { phase: Phase::RetryAt(at), timed_out: false, abandoned: false, ..current });
         if retry_at.is_some() {
-            self.count_on_clock();
+            self.note_clock_reading();
         } else if is_scheduled && !self.state.waiting.iter().any(Waiting::is_scheduled) {
-            self.count_from(at);
+            self.schedule_next_from(at);
         }
     }
 

@@ -56,6 +56,7 @@ impl<'a> Change<'a> {
         &self.job.spec
     }
 
+    /// Moves the times that were worked out before the clock went back by `step`, so that the job does not wait it out.
     fn follow_step_back(&mut self, step: Duration) {
         let (now, timetable, schedule) = (self.now, self.timetable, &self.spec().schedule);
         let state = &mut self.state;
@@ -66,7 +67,7 @@ impl<'a> Change<'a> {
             *at = earlier(*at, step);
         }
         if is_correction {
-            // These were never really due. The schedule will bring them when they are.
+            // What waits for a time still to come fell due only by the wrong clock. It goes back to the schedule.
             for mut waiting in mem::take(&mut state.waiting) {
                 match &mut waiting {
                     early if early.is_scheduled() && early.span().first > now => {
@@ -94,7 +95,7 @@ impl<'a> Change<'a> {
                 state.last = None;
                 let awaits_run = state.next.is_none() && !on_grid && state.has_scheduled_work();
                 if !awaits_run && state.next.is_none_or(|next| next > latest) {
-                    // After a small step the old grid would repeat scheduled times that have really been.
+                    // Only a correction keeps the phase. After a smaller step, that would run the same scheduled times again.
                     let grid = state.next.or(last).filter(|_| on_grid && is_correction);
                     state.next =
                         timetable.on_or_after(grid.map_or(latest, |at| first_on_grid(at, cadence.period(), now)));
@@ -104,8 +105,8 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Notes that a time in the state now rests on this reading of the clock.
-    pub(super) fn count_on_clock(&mut self) {
+    /// Notes that a time in the state was worked out from this reading of the clock, so that a step back can be seen.
+    pub(super) fn note_clock_reading(&mut self) {
         self.state.counted_at = self.state.counted_at.max(Some(self.now));
     }
 
@@ -137,7 +138,8 @@ impl<'a> Change<'a> {
         self.records.push_mut(Recorded { record, retries: false })
     }
 
-    pub(super) fn give_up(&mut self, span: Span, why: Dropped) {
+    /// Records that these occurrences will not run.
+    pub(super) fn drop_span(&mut self, span: Span, why: Dropped) {
         let through = span.last;
         let count = if why == Dropped::SkippedManual { Some(count_triggers(span)) } else { self.timetable.count(span) };
         let outcome = match why {
@@ -146,34 +148,34 @@ impl<'a> Change<'a> {
         };
         self.record(span.first, outcome).record.manual = why == Dropped::SkippedManual;
         if why != Dropped::SkippedManual {
-            self.count_from(self.now);
+            self.schedule_next_from(self.now);
         }
     }
 
-    pub(super) fn give_up_all_but_last(&mut self, span: Span, why: Dropped) {
+    pub(super) fn drop_all_but_last(&mut self, span: Span, why: Dropped) {
         if span.first < span.last {
-            self.give_up(self.timetable.span(span.first, just_before(span.last)), why);
+            self.drop_span(self.timetable.span(span.first, just_before(span.last)), why);
         }
     }
 
     pub(super) fn skip_waiting(&mut self, mut unwanted: impl FnMut(&Waiting) -> bool) {
         for waiting in mem::take(&mut self.state.waiting) {
             match (unwanted(&waiting), waiting.is_scheduled()) {
-                (true, true) => self.give_up(waiting.span(), Dropped::Skipped),
-                (true, false) => self.give_up(waiting.span(), Dropped::SkippedManual),
+                (true, true) => self.drop_span(waiting.span(), Dropped::Skipped),
+                (true, false) => self.drop_span(waiting.span(), Dropped::SkippedManual),
                 (false, _) => self.state.waiting.push_back(waiting),
             }
         }
     }
 
-    /// `SinceStart` and `SinceEnd` have no next occurrence until the last has started, ended or been given up.
-    pub(super) fn count_from(&mut self, event: Timestamp) {
+    /// `SinceStart` and `SinceEnd` have no next occurrence until the last has started, ended or been dropped.
+    pub(super) fn schedule_next_from(&mut self, event: Timestamp) {
         if let Some(Cadence::SinceStart(period) | Cadence::SinceEnd(period)) = self.spec().schedule.cadence()
             && self.state.next.is_none()
             && !self.state.removed
         {
             self.state.next = self.timetable.on_or_after(later(event, period));
-            self.count_on_clock();
+            self.note_clock_reading();
         }
     }
 
@@ -183,7 +185,7 @@ impl<'a> Change<'a> {
         self.state.next = self.timetable.after(due.last);
         if self.spec().recurs() {
             self.state.last = Some(due.last);
-            self.count_on_clock();
+            self.note_clock_reading();
         }
         Some(due)
     }

@@ -6,11 +6,9 @@ use super::change::{CLOCK_JITTER, Change, Dropped, first_on_grid};
 use crate::Cadence;
 use crate::jobs::job::{Job, Misfire, Overlap};
 use crate::jobs::schedule::{Schedule, Span, earlier, just_before, later};
-use crate::jobs::state::{State, TRIGGER_STEP, Waiting};
+use crate::jobs::state::{TRIGGER_STEP, Waiting};
 use crate::jobs::timetable::Timetable;
 
-/// How many occurrences are remembered of which a shard has ended without success, in case a rerun makes up for that.
-const MOST_UNFINISHED: usize = 64;
 /// How many spans of triggers from `then` may wait before new triggers join the last, which keeps the state small.
 const MOST_SPANS: usize = 32;
 
@@ -59,7 +57,7 @@ impl<'a> Change<'a> {
                 }
                 _ => timetable.cron_after(from),
             };
-            self.count_on_clock();
+            self.note_clock_reading();
         }
         (self.job, self.timetable) = (new, timetable);
         (self.state.next, self.state.removed, self.state.spent) = (first, false, false);
@@ -67,7 +65,7 @@ impl<'a> Change<'a> {
             && self.may_have_finished_before(forgotten_before)
             && let Some(all) = self.take_due(now)
         {
-            self.give_up(all, Dropped::Missed);
+            self.drop_span(all, Dropped::Missed);
             self.state.next = None;
         }
         self.note_lateness(put_at);
@@ -172,7 +170,7 @@ impl<'a> Change<'a> {
             _ => self.state.waiting.push_back(Waiting::Following(Span::single(at))),
         }
         self.state.triggered_at = Some(at);
-        self.count_on_clock();
+        self.note_clock_reading();
         true
     }
 
@@ -188,48 +186,16 @@ impl<'a> Change<'a> {
         self.admit_if_idle();
         let before = self.state.queued();
         self.overlap(Span::single(at), true);
-        self.count_on_clock();
+        self.note_clock_reading();
         self.state.queued() > before || self.spec().overlap == Overlap::Replace
     }
 
-    /// Notes that one shard of an occurrence has succeeded, and says whether it was the last to.
-    pub(in crate::jobs) fn shard_succeeded(&mut self, at: Timestamp, shard: u16) -> bool {
-        let (shards, all) = (self.spec().shards, &mut self.state.succeeded);
-        let place = all.iter().position(|(time, done)| *time == at && !done.contains(&shard)).unwrap_or_else(|| {
-            all.push((at, Vec::new()));
-            all.len() - 1
-        });
-        all[place].1.push(shard);
-        let is_complete = all[place].1.iter().filter(|&&done| done < shards).count() == usize::from(shards);
-        if is_complete {
-            all.remove(place);
-        }
-        is_complete
-    }
-
-    /// Gives up what the schedule has made due by `until` and has not started.
+    /// Skips what the schedule has made due by `until` and has not started.
     fn skip_due(&mut self, until: Timestamp) {
         let due = self.take_due(until);
         self.skip_waiting(Waiting::is_scheduled);
         if let Some(due) = due {
-            self.give_up(due, Dropped::Skipped);
+            self.drop_span(due, Dropped::Skipped);
         }
     }
-}
-
-/// Keeps the list of occurrences that only some of the `shards` have succeeded in from growing with each failure. One
-/// that the others have yet to run stays, however far behind they are.
-pub(in crate::jobs) fn forget_unfinished<'s>(
-    succeeded: &mut Vec<(Timestamp, Vec<u16>)>,
-    shards: impl ExactSizeIterator<Item = &'s State> + Clone,
-) {
-    if succeeded.len() <= MOST_UNFINISHED {
-        return;
-    }
-    let cannot_complete = |(at, done): &(Timestamp, Vec<u16>)| {
-        done.len() + shards.clone().filter(|shard| shard.has_yet_to_end(*at)).count() < shards.len()
-    };
-    let surplus =
-        succeeded.iter().filter(|occurrence| cannot_complete(occurrence)).count().saturating_sub(MOST_UNFINISHED);
-    succeeded.extract_if(.., |occurrence| cannot_complete(occurrence)).take(surplus).for_each(drop);
 }

@@ -15,7 +15,7 @@ pub(super) const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
 pub(super) const HANDLERS: [&str; 2] = ["a", "b"];
 pub(super) const LONGEST_PERIOD: Duration = Duration::from_secs(3);
 
-/// Their times never change, so their books can be balanced.
+/// Their times never change, so each of their occurrences can be accounted for.
 pub(super) const FIXED: [&str; 3] = ["grid 0", "grid 1", "once"];
 /// They are put again at will, and removed, by calls, commands and `sync`.
 pub(super) const CHANGING: [&str; 2] = ["changing 0", "changing 1"];
