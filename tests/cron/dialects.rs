@@ -43,6 +43,8 @@ fn unix_follows_crontab() {
         ("0 0 * * 7", &["2027-03-07"]),
         ("0 0 * * 0-7", &["2027-03-02", "2027-03-03"]),
         ("0 0 * * fri-Sun", &["2027-03-05", "2027-03-06", "2027-03-07", "2027-03-12"]),
+        ("0 0 * * SUN-TUE", &["2027-03-02", "2027-03-07", "2027-03-08"]),
+        ("0 0 * * */2", &["2027-03-02", "2027-03-04", "2027-03-06", "2027-03-07"]),
         ("0 0 1 jan,July *", &["2027-07-01", "2028-01-01"]),
         // Either day field matches, unless one starts with a star.
         ("30 4 1,15 * 5", &["2027-03-01", "2027-03-05", "2027-03-12", "2027-03-15"]),
@@ -87,6 +89,11 @@ fn quartz_differs_as_the_manual_says() {
     assert_matches(Cron::quartz("0 0 0 1 JAN/3 ?"), "UTC", start, &["2027-04-01", "2027-07-01"]);
     assert_matches(Cron::quartz("0 0 0 ? * MON-FRI/2"), "UTC", start, &["2027-01-04", "2027-01-06", "2027-01-08"]);
     assert_matches(Cron::quartz("0 0 0 1 JUNE-AUGUST ?"), "UTC", start, &["2027-06-01", "2027-07-01"]);
+    assert_matches(Cron::quartz("0 0 0 29W FEB ?"), "UTC", start, &["2028-02-29", "2032-02-27"]);
+    assert_matches(Cron::quartz("0 0 0 1W,15W * ?"), "UTC", start, &["2027-01-15", "2027-02-01"]);
+    assert_matches(Cron::quartz("0 0/60 0/24 * * ?"), "UTC", start, &["2027-01-02T00:00", "2027-01-03T00:00"]);
+    assert_matches(Cron::quartz("0 0 0 ? * MON-3"), "UTC", start, &["2027-01-04", "2027-01-05", "2027-01-11"]);
+    assert_matches(Cron::quartz("0 0 0 ? * */2"), "UTC", start, &["2027-01-02", "2027-01-03", "2027-01-05"]);
     for text in ["0 0 0 ? * MON,FRI#3", "0 0 0 ? * MONKEY", "0 0 9x * * ?", "0 0 0 1 1 ? 2027 extra", "0 1,,2 * * * ?"]
     {
         assert!(Cron::quartz(text).is_err(), "{text}");
@@ -125,9 +132,15 @@ fn spring_counts_from_monday_and_needs_both_days_to_match() {
         ("0 0 0 ? * MON#5", &["2027-03-29", "2027-05-31"]),
         ("0 0 0 L * FRI", &["2027-04-30", "2027-12-31"]),
         ("@weekly", &["2027-03-07T00:00:00"]),
+        // Spring itself refuses these.
+        ("0 0 0 L-0 * *", &["2027-03-31", "2027-04-30"]),
+        ("0 0 0 L-3W * *", &["2027-03-29", "2027-04-27"]),
+        ("/5 * * * * *", &["2027-03-01T00:00:05", "2027-03-01T00:00:10"]),
+        ("0 0 0 * April Friday", &["2027-04-02", "2027-04-09"]),
     ] {
         assert_matches(Cron::spring(text), "UTC", monday, expected);
     }
+    assert!(Cron::spring("-").is_err());
 }
 
 #[test]

@@ -172,6 +172,9 @@ on_both_stores!(
             (every("z", "quick", 1).payload(vec![0; 65_537]), "65537, but must be from 0 to 65536"),
             (every("z", "quick", 1).overlap(Overlap::Queue(usize::MAX)), "queue's bound"),
             (every("z", "quick", 1).timeout(Duration::ZERO), "timeout"),
+            (every("z", "quick", 1).misfire_threshold(Duration::from_micros(999)), "misfire threshold"),
+            (every("z", "quick", 1).start_at(at(2)).end_at(at(1)), "before it starts"),
+            (Job::new("z", "quick", Schedule::Every(SinceEnd(secs(1)))).shards(2), "SinceStart or SinceEnd"),
             (every("z", "quick", 1).shards(0), "shards"),
             (every("z", "quick", 1).shards(1001), "1000"),
             (every("z", "quick", 1).spread(Duration::MAX), "spread"),
@@ -188,6 +191,7 @@ on_both_stores!(
             let error = node.put_all(endless).unwrap_err();
             assert!(error.to_string().contains(reason), "{error}");
         }
+        assert_invalid(node.sync(&"x".repeat(256), [every("z", "quick", 1)]), "256 bytes long");
         assert_eq!(node.jobs().unwrap(), []);
     }
 

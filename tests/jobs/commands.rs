@@ -106,6 +106,16 @@ on_both_stores!(
         assert_eq!(world.calls("reworded").iter().map(|call| &*call.payload).collect::<Vec<_>>(), [b"new"]);
     }
 
+    fn a_node_polls_four_times_a_second_and_four_times_in_its_read_ahead(world: &World) {
+        for (id, read_ahead, poll) in [("default", 5.0, 0.25), ("short", 0.2, 0.05)] {
+            let _node = world.node_with(&["quick"], |builder| builder.read_ahead(secs(read_ahead)));
+            world.settle();
+            commit(world, &[put(once(id, "quick", 0))]);
+            world.jump_to(world.now() + poll);
+            assert_eq!(world.runs(id), [0.0]);
+        }
+    }
+
     fn a_command_waits_for_a_node(world: &World) {
         drop(world.database.store());
         commit(world, &[put(once("job", "quick", 1))]);

@@ -34,7 +34,12 @@ fn be_a_node_if_asked() {
         Ok(say(if trigger.is_cancelled() { "gives up" } else { "finishes" })?)
     };
     let builder = Scheduler::builder(database::open(&address).unwrap()).name(&name).handler("work", handler);
-    let scheduler = if name == "mortal" { builder.lease(secs(2)) } else { builder }.start().unwrap();
+    let builder = match &*name {
+        "mortal" => builder.lease(secs(2)),
+        "greedy" => builder.threads(10_000).batch(10_000),
+        _ => builder,
+    };
+    let scheduler = builder.start().unwrap();
     io::read_to_string(io::stdin()).unwrap();
     process::exit(scheduler.shutdown_within(secs(grace.parse::<f64>().unwrap())).is_err().into());
 }
@@ -99,6 +104,14 @@ impl Process {
 
     fn has_ended(&mut self) -> bool {
         self.0.try_wait().unwrap().is_some()
+    }
+
+    /// The most memory that it has had, in MiB.
+    #[cfg(target_os = "linux")]
+    fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
     }
 
     fn wait_for_clean_exit(&mut self) {
@@ -228,4 +241,33 @@ fn on_postgres_the_clock_of_the_database_says_what_is_due() {
         assert!((due..due + PATIENCE).contains(&started), "{started} is not just after {due}");
         assert_eq!(service.said("starts"), ["due starts on askew"]);
     }
+}
+
+/// Drains 20,000 due jobs of 64 KiB, 1,250 MiB in all, in a process that may claim as many as it likes.
+#[cfg(target_os = "linux")]
+fn drains_large_jobs_in_bounded_memory(database: database::Database, payload: &str) {
+    let world = World::new(database);
+    let service = Service::new(&world);
+    service.put(0..20_000, "");
+    world.database.sql(&format!("UPDATE tickwheel_jobs SET payload = {payload}"));
+    let process = service.start("greedy", 0.0, "exec");
+    for done in (1000..=20_000).step_by(1000) {
+        wait_until(|| service.said("finishes").len() >= done);
+    }
+    let peak = process.peak_memory();
+    assert!((64..512).contains(&peak), "{peak} MiB");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "writes gigabytes"]
+fn large_jobs_drain_in_bounded_memory_on_sqlite() {
+    drains_large_jobs_in_bounded_memory(database::Database::sqlite(), "zeroblob(65536)");
+}
+
+#[test]
+#[cfg(all(target_os = "linux", feature = "postgres"))]
+#[ignore = "needs PostgreSQL"]
+fn large_jobs_drain_in_bounded_memory_on_postgres() {
+    drains_large_jobs_in_bounded_memory(database::Database::postgres(), "repeat('x', 65536)::bytea");
 }

@@ -184,3 +184,12 @@ on_both_stores!(
         assert_eq!(world.runs("job")[5..], [100.0]);
     }
 );
+
+#[test]
+fn the_backoff_doubles_up_to_an_hour_but_a_longer_one_is_kept() {
+    for (backoff, expected) in [(1000, [0, 1000, 3000, 6600, 10_200]), (5000, [0, 5000, 10_000, 15_000, 20_000])] {
+        let builder = Scheduler::builder(Store::memory()).handler("fail", |_| Err("no luck".into()));
+        let records = builder.simulate([once("job", "fail", 0).retry(4, secs(backoff))], at(0), secs(DAY)).unwrap();
+        assert_eq!(records.iter().map(|record| record.started_at.unwrap()).collect::<Vec<_>>(), expected.map(at));
+    }
+}

@@ -152,3 +152,9 @@ on_both_stores!(
         assert!(world.log.has(&["greeting", "2030-01-01T00:00:00Z", "attempt=1", "from the handler"]), "{}", world.log);
     }
 );
+
+#[test]
+fn a_node_is_named_after_its_host() {
+    let node = Scheduler::builder(Store::memory()).start().unwrap();
+    assert_eq!(node.nodes().unwrap()[0].name, gethostname::gethostname().to_string_lossy());
+}

@@ -260,6 +260,15 @@ on_both_stores!(
         );
     }
 
+    fn a_follower_replaces_the_run_of_a_child_that_says_so(world: &World) {
+        let node = world.node();
+        let parents = [1, 2].map(|time| once(&time.to_string(), "quick", time).then("child"));
+        node.put_all(parents.into_iter().chain([manual("child", "held").overlap(Overlap::Replace)])).unwrap();
+        world.run_to(3);
+        (0..2).for_each(|_| world.release());
+        assert_eq!(node.story("child"), ["1 cancelled", "2 succeeded"]);
+    }
+
     fn a_child_that_its_overlap_policy_skips_is_logged(world: &World) {
         let node = world.node();
         let parents = ["a", "b"].map(|id| once(id, "quick", 1).then("child"));
@@ -309,4 +318,11 @@ fn the_time_that_a_simulation_jumps_over_is_not_time_with_no_node() {
     let records = builder.simulate([every("job", "flaky", 600).retry(1, secs(2000))], at(0), secs(2900)).unwrap();
     let runs: Vec<_> = records.iter().map(|record| (seconds(record.scheduled_at), record.attempt)).collect();
     assert_eq!(runs, [(600.0, 1), (600.0, 2), (1200.0, 1), (1800.0, 1), (2400.0, 1)]);
+}
+
+#[test]
+fn a_simulation_refuses_an_unknown_handler_and_a_span_of_centuries() {
+    let builder = || Scheduler::builder(Store::memory()).handler("quick", |_| Ok(()));
+    assert_invalid(builder().simulate([once("job", "other", 0)], at(0), secs(1)), "no handler is named \"other\"");
+    assert_invalid(builder().simulate([], at(0), secs(101.0 * 366.0 * DAY)), "span");
 }

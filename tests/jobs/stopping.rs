@@ -123,6 +123,18 @@ on_both_stores!(
         assert_eq!(other.story("job"), ["0 interrupted", "0 succeeded"]);
     }
 
+    /// That, and the second between another node's heartbeats, is how long the job waits if the process exits.
+    fn a_run_that_is_left_behind_keeps_its_job_by_a_lease_of_three_seconds(world: &World) {
+        let node = world.node();
+        node.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        node.shutdown_within(secs(0.01)).unwrap();
+        wait_until(|| {
+            let latest = (tickwheel::jiff::Timestamp::now() + secs(3)).as_nanosecond();
+            world.database.count(&format!("tickwheel_nodes WHERE expires_at <= {latest}")) == 1
+        });
+    }
+
     fn work_that_finishes_after_the_grace_is_not_run_again(world: &World) {
         let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
         let may_finish = Mutex::new(may_finish);
