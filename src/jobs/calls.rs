@@ -91,7 +91,7 @@ pub(super) fn serve(
 ) -> Result<(), Error> {
     let mut effects = Effects::default();
     let mut result = editor.catch_up(store, &mut effects);
-    if effects.wakes {
+    if effects.wakes_at.is_some() {
         tell(effects);
     }
     let mut edits = Vec::new();

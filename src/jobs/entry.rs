@@ -86,6 +86,7 @@ impl Entry {
             key: self.key.clone(),
             revision: self.revision,
             held_by: self.owner,
+            address: None,
             starts: false,
             definition: None,
             progress,

@@ -8,7 +8,7 @@ use std::{error, iter};
 use crate::BuildError;
 
 /// The version of the stored format: the tables, and the JSON in them.
-pub(super) const VERSION: i64 = 2;
+pub(super) const VERSION: i64 = 3;
 
 /// Why a call to a [`Store`](super::Store) or [`Scheduler`](super::Scheduler) failed. Its text never has a password.
 #[derive(Clone, Debug)]

@@ -132,7 +132,7 @@ pub(super) fn live_nodes(store: &mut dyn Connection) -> Result<Vec<(NodeId, Abou
 
 /// The health of the store's jobs, whatever this node is doing.
 pub(super) fn health(store: &mut dyn Connection, now: Timestamp) -> Result<Health, Error> {
-    let (mut due, nodes) = (store.queues(None, now, 0)?, live_nodes(store)?);
+    let (mut due, nodes) = (store.queues(None, Timestamp::MIN, now, 0)?, live_nodes(store)?);
     due.retain(|head| head.wake_at <= now);
     let lateness = due.iter().map(|head| now.duration_since(head.wake_at).unsigned_abs()).max().unwrap_or_default();
     let is_unserved = |head: &&Head| !nodes.iter().any(|(_, node)| node.serves(&head.queue.handler));

@@ -81,12 +81,13 @@ impl SchedulerBuilder {
 
         let (mut now, end) = (from, later(from, span));
         while shell.is_running() {
-            shell.wake();
+            shell.wake(Timestamp::MIN);
             let mut fired = None;
             while fired.replace(timer.stats().fired) != Some(timer.stats().fired) {
                 driver.turn();
             }
-            let next = store.queues(Some(&handlers), now, 0)?.into_iter().map(|head| head.wake_at).min();
+            let next =
+                store.queues(Some(&handlers), Timestamp::MIN, now, 0)?.into_iter().map(|head| head.wake_at).min();
             let next = next.map(|next| if next > now { next } else { later(now, Duration::from_millis(1)) });
             let Some(next) = next.filter(|&next| now < next && next <= end) else { break };
             clock.advance(next.duration_since(now).unsigned_abs());

@@ -33,8 +33,8 @@ pub(super) fn atomically<T>(
 /// What a commit means for this node and its user.
 #[derive(Debug, Default)]
 pub(super) struct Effects {
-    /// A job needs a node soon.
-    pub wakes: bool,
+    /// Jobs need a node soon, and none before this time.
+    pub wakes_at: Option<Timestamp>,
     pub adds_commands: bool,
     /// A job that some node holds was changed.
     pub changes_held: bool,
@@ -43,7 +43,7 @@ pub(super) struct Effects {
 
 impl Effects {
     pub(super) fn add(&mut self, other: Effects) {
-        self.wakes |= other.wakes;
+        self.wakes_at = self.wakes_at.into_iter().chain(other.wakes_at).min();
         self.adds_commands |= other.adds_commands;
         self.changes_held |= other.changes_held;
         self.reports.extend(other.reports);
@@ -96,7 +96,7 @@ impl Editor<'_> {
             let (answers, mut effects) = self.allowing_for_wait(store, &edits)?.apply(store, &edits, None)?;
             store.close_commands(&applied, &refused)?;
             // Their jobs could not be claimed meanwhile.
-            effects.wakes |= !commands.is_empty();
+            effects.wakes_at = (!commands.is_empty()).then_some(Timestamp::MIN);
             effects.reports.extend(edits.iter().zip(answers).filter_map(|(&(id, edit), answer)| {
                 match (edit, answer) {
                     (Edit::Follow, Ok(false)) => Some(Report::FollowerSkipped { id: id.to_owned() }),
@@ -186,19 +186,19 @@ impl Editor<'_> {
         }
 
         let new_rows = first_shards.iter().zip(inserted).filter_map(|(row, is_new)| is_new.then_some(row));
-        let mut written =
+        let written =
             new_rows.chain(&all.inserts).map(|row| &row.progress).chain(all.writes.iter().map(|write| &write.progress));
         // Polls find the rest in time.
         let soon = later(planner.now, CLOCK_JITTER);
-        let wakes = written.any(|progress| progress.wake_at.is_some_and(|at| at <= soon));
-        if wakes {
-            store.announce()?;
+        let wakes_at = written.filter_map(|progress| progress.wake_at).min().filter(|&at| at <= soon);
+        if let Some(from) = wakes_at {
+            store.announce(from)?;
         }
         let adds_commands = all.writes.iter().any(|write| !write.commands.is_empty());
         let changes_held = all.writes.iter().any(|write| write.held_by.is_some());
         all.answers.sort_by_key(|(place, _)| *place);
         let answers = all.answers.into_iter().map(|(_, answer)| answer).collect();
-        Ok((answers, Effects { wakes, adds_commands, changes_held, reports: all.reports }))
+        Ok((answers, Effects { wakes_at, adds_commands, changes_held, reports: all.reports }))
     }
 }
 

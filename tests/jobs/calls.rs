@@ -215,10 +215,10 @@ on_both_stores!(
     fn the_tables_share_a_database_and_a_newer_format_is_refused(world: &World) {
         world.database.sql("CREATE TABLE jobs (name text); INSERT INTO jobs VALUES ('mine')");
         world.client().put(every("job", "quick", 1)).unwrap();
-        world.database.sql("UPDATE tickwheel_format SET version = 3");
-        assert!(matches!(database::open(&world.database.address), Err(Error::Version { found: 3 })));
+        world.database.sql("UPDATE tickwheel_format SET version = 4");
+        assert!(matches!(database::open(&world.database.address), Err(Error::Version { found: 4 })));
         assert_eq!(
-            ["jobs", "tickwheel_jobs", "tickwheel_format WHERE version = 3"].map(|rows| world.database.count(rows)),
+            ["jobs", "tickwheel_jobs", "tickwheel_format WHERE version = 4"].map(|rows| world.database.count(rows)),
             [1; 3]
         );
     }

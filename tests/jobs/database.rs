@@ -59,10 +59,14 @@ impl Database {
     }
 
     pub fn sql(&self, sql: &str) {
+        self.try_sql(sql).unwrap();
+    }
+
+    pub fn try_sql(&self, sql: &str) -> Result<(), String> {
         match &self.admin {
-            Admin::Sqlite { file, .. } => file.execute_batch(sql).unwrap(),
+            Admin::Sqlite { file, .. } => file.execute_batch(sql).map_err(|error| format!("{error:?}")),
             #[cfg(feature = "postgres")]
-            Admin::Postgres { .. } => self.client().batch_execute(sql).unwrap(),
+            Admin::Postgres { .. } => self.client().batch_execute(sql).map_err(|error| format!("{error:?}")),
         }
     }
 

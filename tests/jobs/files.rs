@@ -21,9 +21,9 @@ fn a_file_that_is_no_database_is_refused_untouched() {
 #[test]
 fn a_file_of_a_newer_format_is_refused_untouched() {
     let database = Database::sqlite();
-    database.sql("CREATE TABLE tickwheel_format (version INTEGER); INSERT INTO tickwheel_format VALUES (3)");
+    database.sql("CREATE TABLE tickwheel_format (version INTEGER); INSERT INTO tickwheel_format VALUES (4)");
     let before = fs::read(&database.address).unwrap();
-    assert!(Store::sqlite(&database.address).unwrap_err().to_string().contains("format version 3"));
+    assert!(Store::sqlite(&database.address).unwrap_err().to_string().contains("format version 4"));
     assert_eq!(fs::read(&database.address).unwrap(), before);
 }
 

@@ -36,7 +36,7 @@ fn busy_jobs() -> Vec<Job> {
     ]
 }
 
-/// Those that only the tables of version 2 have. The first two are the group "new", and the last a pending command.
+/// Those that the tables of version 1 lack. The first two are the group "new", and the last a pending command.
 fn newer_jobs() -> [Job; 3] {
     let weekdays = Schedule::Cron(Cron::spring("0 0 9 * * 1-5").unwrap(), TimeZone::UTC);
     let holiday = tickwheel::jiff::civil::date(2030, 1, 1);
@@ -72,6 +72,14 @@ fn busy_jobs_carry_on(world: &World) -> Node {
     node
 }
 
+fn newer_jobs_carry_on(world: &World) {
+    let node = busy_jobs_carry_on(world);
+    let stored = newer_jobs().map(|job| node.status(job.id()));
+    assert_eq!(stored.each_ref().map(|status| status.group.as_deref()), [Some("new"), Some("new"), None]);
+    assert_eq!(stored.map(|status| status.job), newer_jobs());
+    assert_eq!(node.history("done").unwrap()[0].node.as_deref(), Some("node 0"));
+}
+
 on_both_stores! {
     fn version_1_opens_whole(world: &World) {
         load(world, 1);
@@ -80,11 +88,27 @@ on_both_stores! {
 
     fn version_2_opens_whole(world: &World) {
         load(world, 2);
-        let node = busy_jobs_carry_on(world);
-        let stored = newer_jobs().map(|job| node.status(job.id()));
-        assert_eq!(stored.each_ref().map(|status| status.group.as_deref()), [Some("new"), Some("new"), None]);
-        assert_eq!(stored.map(|status| status.job), newer_jobs());
-        assert_eq!(node.history("done").unwrap()[0].node.as_deref(), Some("node 0"));
+        newer_jobs_carry_on(world);
+    }
+
+    fn version_3_opens_whole(world: &World) {
+        load(world, 3);
+        newer_jobs_carry_on(world);
+    }
+
+    fn version_2_is_left_alone_while_one_of_its_nodes_has_a_lease(world: &World) {
+        load(world, 2);
+        world.database.sql("UPDATE tickwheel_nodes SET expires_at = 9000000000000000000");
+        let error = database::open(&world.database.address).unwrap_err();
+        assert!(error.is_transient() && error.to_string().contains("format version 2"), "{error}");
+        assert_eq!(world.database.count("tickwheel_format WHERE version = 2"), 1);
+    }
+
+    fn a_node_of_version_2_that_comes_back_after_the_upgrade_cannot_claim(world: &World) {
+        load(world, 2);
+        world.database.store();
+        let claim = "UPDATE tickwheel_jobs SET owner = 1, claimed_at = 1, wakes_at = NULL WHERE id = 'ahead'";
+        assert!(world.database.try_sql(claim).unwrap_err().contains("tickwheel_format_3"));
     }
 
     fn version_1_is_left_alone_while_one_of_its_nodes_has_a_lease(world: &World) {

@@ -28,6 +28,7 @@ macro_rules! on_both_stores {
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod calls;
+mod claims;
 mod clocks;
 mod commands;
 #[cfg(all(unix, feature = "postgres"))]

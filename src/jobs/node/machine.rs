@@ -19,6 +19,7 @@ use crate::jobs::job::Job;
 use crate::jobs::report::Report;
 use crate::jobs::requests::{Claimed, Commit, Committed, Found, Look, Looked, Search, Stray, Updated, Updates};
 use crate::jobs::retention::Retention;
+use crate::jobs::schedule::earlier;
 use crate::jobs::status::About;
 use crate::jobs::transaction::Effects;
 
@@ -28,6 +29,9 @@ const MOST_UNWRITTEN: usize = 2000;
 const MOST_BYTES: usize = 64 << 20;
 /// A claim of fewer jobs than this is not worth lingering for.
 const LARGE_CLAIM: usize = 32;
+/// A look between polls starts this far before the first job that it expects. PostgreSQL marks the index entries of
+/// finished runs as it passes them, which would otherwise all be left to hold up the next poll.
+const LOOK_BACK: Duration = Duration::from_millis(10);
 
 pub(in crate::jobs) struct Node {
     config: Config,
@@ -48,7 +52,7 @@ pub(in crate::jobs) struct Node {
     /// Claims take nothing although jobs are due, because those are locked or have commands. So the next waits until
     /// then, and the one after it for twice this.
     backoff: Option<(Instant, Duration)>,
-    /// How many runs of a large claim have yet to end, and until when requests wait for them.
+    /// Requests wait for so many runs to end, but only until then, so that each has more to do.
     lingering: Option<(usize, Instant)>,
     /// Whether the last commit was of updates, so that maintenance has the next turn.
     has_updated: bool,
@@ -78,8 +82,8 @@ struct ConnectionState {
 
 struct Looks {
     poll_at: Instant,
-    /// A look is wanted before the next poll.
-    is_wanted: bool,
+    /// A look is wanted before the next poll. It has to reach back to this time, as well as to the jobs that are known.
+    wanted_from: Option<Timestamp>,
     /// An audit is wanted before the next heartbeat.
     audits: bool,
     /// The last search was a look, so a claim has the next turn.
@@ -87,6 +91,12 @@ struct Looks {
     /// Of the look that is under way.
     count_to: usize,
     says_stopping: bool,
+}
+
+impl Looks {
+    fn want(&mut self, from: Option<Timestamp>) {
+        self.wanted_from = earliest(self.wanted_from, from);
+    }
 }
 
 impl ConnectionState {
@@ -117,7 +127,7 @@ impl Node {
             commits: ConnectionState::default(),
             looks: Looks {
                 poll_at: now.steady,
-                is_wanted: false,
+                wanted_from: None,
                 audits: false,
                 is_fresh: false,
                 count_to: 0,
@@ -190,7 +200,7 @@ impl Node {
     fn take(&mut self, event: Event, now: Now) {
         match event {
             Event::Alarm => {}
-            Event::Announced => self.looks.is_wanted = true,
+            Event::Announced(from) => self.looks.want(Some(from)),
             Event::Called(effects) => self.affected(effects),
             Event::Found(found) => self.found(found, now),
             Event::Committed(committed) => self.committed(committed, now),
@@ -235,9 +245,9 @@ impl Node {
     }
 
     fn affected(&mut self, effects: Effects) {
-        self.looks.is_wanted |= effects.wakes || effects.changes_held;
+        self.looks.want(effects.wakes_at);
         self.looks.audits |= effects.changes_held;
-        self.backoff = self.backoff.filter(|_| !effects.wakes);
+        self.backoff = self.backoff.filter(|_| effects.wakes_at.is_none());
         if effects.adds_commands {
             self.maintenance.add(Kind::Commands);
         }
@@ -316,9 +326,10 @@ impl Node {
         self.queues.looked(&looked, self.looks.count_to, now);
     }
 
-    fn claimed(&mut self, Claimed { entries, unreadable, emptied }: Claimed, now: Now) {
-        emptied.iter().for_each(|queue| self.queues.emptied(queue));
-        self.looks.is_wanted |= !emptied.is_empty();
+    fn claimed(&mut self, Claimed { entries, unreadable, reached }: Claimed, now: Now) {
+        reached.iter().for_each(|(queue, reached)| self.queues.claimed(queue, *reached));
+        let emptied = reached.iter().filter(|(_, reached)| reached.is_none()).count();
+        self.looks.want((emptied > 0).then_some(now.wall));
         self.backoff = (entries.is_empty() && unreadable.is_empty()).then(|| match self.backoff {
             // The first time, another node was most likely quicker.
             None => (now.steady, Duration::from_millis(1)),
@@ -331,13 +342,19 @@ impl Node {
 
         let before = self.runs.handlers;
         let (runs, mut context) = self.runs(now);
-        for entry in entries {
+        for (entry, address) in entries {
             let handler = context.queues.find(&entry.job.handler).expect("a claim is of this node's handlers");
             let slot = Slot { handler, lane: entry::lane(&entry.state) };
-            runs.add(entry, slot, &mut context);
+            runs.add(entry, address, slot, &mut context);
         }
         let launched = self.runs.handlers - before;
-        self.lingering = (launched >= LARGE_CLAIM).then(|| (launched, now.steady + self.config.linger));
+        let awaited = if launched > 1 && emptied == reached.len() {
+            // Jobs fall due faster than a claim can be made for each, so the next ones are left to gather.
+            Some(usize::MAX)
+        } else {
+            (launched >= LARGE_CLAIM).then_some(launched)
+        };
+        self.lingering = awaited.map(|runs| (runs, now.steady + self.config.linger));
     }
 
     fn committed(&mut self, committed: Committed, now: Now) {
@@ -365,7 +382,8 @@ impl Node {
         if let (Some(handler), Some((lane, at))) = (handler, queued) {
             self.queues.handed_back(Slot { handler, lane }, at);
         }
-        self.affected(Effects { wakes: run.is_none(), adds_commands, changes_held: false, reports });
+        let wakes_at = run.is_none().then_some(Timestamp::MIN);
+        self.affected(Effects { wakes_at, adds_commands, changes_held: false, reports });
     }
 
     fn watch_the_time(&mut self, now: Now) {
@@ -443,7 +461,7 @@ impl Node {
 
     fn next_search(&mut self, now: Now) -> Option<Search> {
         let (renews, polls) = (self.lease.is_due(now) && !self.lets_lease_lapse(), self.looks.poll_at <= now.steady);
-        let must_look = renews || polls || self.looks.is_wanted || self.looks.audits;
+        let must_look = renews || polls || self.looks.wanted_from.is_some() || self.looks.audits;
         if let (Phase::Stopping { is_known: true, .. }, Some(node)) = (self.phase, self.lease.id)
             && self.runs.len() == 0
             && !(self.commits.is_busy || self.looks.audits)
@@ -452,8 +470,8 @@ impl Node {
         }
         if !must_look || self.looks.is_fresh {
             match (self.want(now), self.lease.id) {
-                (Want::Claim(queues), Some(node)) => {
-                    return Some(Search::Claim { node, queues, believed: now.reading() });
+                (Want::Claim(claims), Some(node)) => {
+                    return Some(Search::Claim { node, claims, believed: now.reading() });
                 }
                 (Want::Look, _) => {}
                 _ if must_look => {}
@@ -498,7 +516,9 @@ impl Node {
         });
         let handlers = self.queues.names().filter(|_| !stopping).cloned().collect();
         let count_to = self.queues.begin_look(self.config.batch);
-        (self.looks.is_wanted, self.looks.count_to, self.looks.says_stopping) = (false, count_to, stopping);
-        Look { polls, heartbeat, audit, handlers, count_to, is_busy: self.runs.len() > 0 }
+        let from = self.looks.wanted_from.take().unwrap_or(now.wall).min(self.queues.floor());
+        let from = if polls { Timestamp::MIN } else { earlier(from, LOOK_BACK) };
+        (self.looks.count_to, self.looks.says_stopping) = (count_to, stopping);
+        Look { polls, heartbeat, audit, handlers, from, count_to, is_busy: self.runs.len() > 0 }
     }
 }

@@ -23,7 +23,7 @@ pub(in crate::jobs) struct Config {
     pub batch: usize,
     pub lease: Duration,
     pub poll: Duration,
-    /// How long to wait for the rest of a large claim's runs to end, so that their slots are refilled together.
+    /// How long requests may wait after a claim of many jobs, so that the next, and the commit of ends, are of many too.
     pub linger: Duration,
     /// Whether to report successes too.
     pub reports_all: bool,
@@ -53,8 +53,8 @@ impl Now {
 pub(in crate::jobs) enum Event {
     /// Time has passed.
     Alarm,
-    /// Another node has announced a change.
-    Announced,
+    /// Another node has announced jobs, of which the first is due at this time.
+    Announced(Timestamp),
     /// This node's calls have committed something.
     Called(Effects),
     Found(Result<Found, Error>),

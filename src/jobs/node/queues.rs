@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::messages::{Config, Now};
 use crate::jobs::requests::Looked;
-use crate::jobs::store::{Lane, Queue};
+use crate::jobs::store::{Claim, Lane, Queue};
 
 /// A lane keeps its reserve of slots for this long after a job was seen in it, because one that is running is not seen.
 const REMEMBERED: Duration = Duration::from_secs(2);
@@ -17,6 +17,8 @@ pub(super) struct Queues {
     handlers: Vec<Handler>,
     /// How long due jobs are left to the other nodes: time enough for each to poll.
     patience: Duration,
+    /// No job waits from before this, as far as this node knows.
+    floor: Timestamp,
 }
 
 struct Handler {
@@ -36,7 +38,7 @@ struct LaneState {
     running: usize,
     /// When its first job is due, as far as this node knows.
     head: Option<Timestamp>,
-    /// The first of the jobs that this node has handed back since it began to look, and that the look may miss.
+    /// The first of the jobs that this node has handed back since its search began, and that the search may miss.
     handed_back: Option<Timestamp>,
     seen_at: Option<Instant>,
 }
@@ -69,7 +71,7 @@ pub(super) enum Want {
     Nothing,
     /// To learn its share.
     Look,
-    Claim(Vec<(Queue, usize)>),
+    Claim(Vec<Claim>),
 }
 
 impl Queues {
@@ -83,7 +85,11 @@ impl Queues {
             share: Share::Unknown,
             leaving_since: None,
         };
-        Queues { handlers: config.handlers.iter().map(handler).collect(), patience: 2 * config.poll }
+        Queues {
+            handlers: config.handlers.iter().map(handler).collect(),
+            patience: 2 * config.poll,
+            floor: Timestamp::MIN,
+        }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<usize> {
@@ -119,14 +125,25 @@ impl Queues {
     }
 
     pub(super) fn handed_back(&mut self, slot: Slot, at: Timestamp) {
+        self.floor = self.floor.min(at);
         let lane = self.lane(slot);
         (lane.head, lane.handed_back) = (earliest(lane.head, Some(at)), earliest(lane.handed_back, Some(at)));
     }
 
-    pub(super) fn emptied(&mut self, queue: &Queue) {
+    /// A claim has taken a queue's jobs as far as a time, or all that were due.
+    pub(super) fn claimed(&mut self, queue: &Queue, reached: Option<Timestamp>) {
         if let Some(handler) = self.find(&queue.handler) {
-            self.lane(Slot { handler, lane: queue.lane }).head = None;
+            let lane = self.lane(Slot { handler, lane: queue.lane });
+            lane.head = earliest(reached, lane.handed_back);
         }
+    }
+
+    pub(super) fn floor(&self) -> Timestamp {
+        self.floor
+    }
+
+    fn begin_search(&mut self) {
+        self.handlers.iter_mut().flat_map(|handler| &mut handler.lanes).for_each(|lane| lane.handed_back = None);
     }
 
     fn lane(&mut self, slot: Slot) -> &mut LaneState {
@@ -135,7 +152,7 @@ impl Queues {
 
     /// Begins a look, and says how far it has to count due jobs to tell whether there are enough for every node.
     pub(super) fn begin_look(&mut self, batch: usize) -> usize {
-        self.handlers.iter_mut().flat_map(|handler| &mut handler.lanes).for_each(|lane| lane.handed_back = None);
+        self.begin_search();
         self.handlers.iter().map(|handler| handler.plenty(batch)).max().unwrap_or(0)
     }
 
@@ -151,9 +168,14 @@ impl Queues {
             if let Some(nodes) = &looked.nodes {
                 handler.nodes = nodes.iter().filter(|(_, node)| node.serves(&handler.name)).count().max(1);
             }
-            let load = looked.load.iter().find(|(name, _)| **name == *handler.name).map_or(0, |(_, load)| *load);
+            let load = looked.load.iter().find(|(name, _)| *name == handler.name).map_or(0, |(_, load)| *load);
             handler.set_share(due, due >= count_to, load, self.patience, now.steady);
         }
+        self.floor = self.heads().fold(looked.at, Timestamp::min);
+    }
+
+    fn heads(&self) -> impl Iterator<Item = Timestamp> {
+        self.handlers.iter().flat_map(|handler| &handler.lanes).filter_map(|lane| lane.head)
     }
 
     /// What to do next, if at most `most` jobs may be claimed.
@@ -179,7 +201,7 @@ impl Queues {
         due.sort_unstable();
         let mut asked = vec![[0; Lane::ALL.len()]; if due.is_empty() { 0 } else { self.handlers.len() }];
         let mut claims = Vec::new();
-        for (place, &(_, index, lane)) in due.iter().enumerate() {
+        for (place, &(from, index, lane)) in due.iter().enumerate() {
             let (handler, asked, rest) = (&self.handlers[index], &mut asked[index], &due[place..]);
             let allowed = handler.allowance(now.steady).unwrap_or(0) - asked.iter().sum::<usize>();
             let rivals = rest.iter().filter(|(_, other, _)| *other == index).count();
@@ -191,7 +213,7 @@ impl Queues {
             }
             if limit > 0 {
                 (asked[lane as usize], most) = (limit, most - limit);
-                claims.push((Queue { handler: Arc::clone(&handler.name), lane }, limit));
+                claims.push(Claim { queue: Queue { handler: Arc::clone(&handler.name), lane }, from, limit });
             }
         }
         for (handler, asked) in self.handlers.iter_mut().zip(asked) {
@@ -200,14 +222,17 @@ impl Queues {
                 handler.share = if rest > 0 || leaves { Share::Of(rest, leaves) } else { Share::Unknown };
             }
         }
+        if claims.is_empty() {
+            return Want::Nothing;
+        }
         claims.sort_unstable();
-        if claims.is_empty() { Want::Nothing } else { Want::Claim(claims) }
+        self.begin_search();
+        Want::Claim(claims)
     }
 
     /// When the next job falls due.
     pub(super) fn next_due(&self, now: Now) -> Option<Timestamp> {
-        let heads = self.handlers.iter().flat_map(|handler| &handler.lanes).filter_map(|lane| lane.head);
-        heads.filter(|&head| head > now.wall).min()
+        self.heads().filter(|&head| head > now.wall).min()
     }
 }
 

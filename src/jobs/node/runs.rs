@@ -13,7 +13,7 @@ use crate::jobs::entry::Entry;
 use crate::jobs::record::Outcome;
 use crate::jobs::requests::{Intent, RunId, Stray, Update};
 use crate::jobs::rules::Ending;
-use crate::jobs::store::{Key, NodeId};
+use crate::jobs::store::{Address, Key, NodeId};
 
 #[derive(Default)]
 pub(super) struct Runs {
@@ -37,6 +37,10 @@ pub(super) struct Runs {
 struct Run {
     /// The row as it was last committed.
     entry: Arc<Entry>,
+    /// Until the first write after the claim.
+    address: Option<Address>,
+    /// Whether an audit has seen the run before.
+    was_audited: bool,
     slot: Slot,
     status: Status,
     writing: Writing,
@@ -88,12 +92,23 @@ impl Runs {
         !self.unwritten.is_empty()
     }
 
-    pub(super) fn add(&mut self, entry: Arc<Entry>, slot: Slot, context: &mut Context) {
+    pub(super) fn add(&mut self, entry: Arc<Entry>, address: Address, slot: Slot, context: &mut Context) {
         self.last_id += 1;
         self.payload_bytes += entry.job.payload.len();
         context.queues.take(slot, context.now);
         let (id, has_started) = (self.last_id, entry.started_by_claim);
-        self.runs.insert(id, Run { entry, slot, status: Status::Starting, writing: Writing::No, is_stale: false });
+        self.runs.insert(
+            id,
+            Run {
+                entry,
+                address: Some(address),
+                was_audited: false,
+                slot,
+                status: Status::Starting,
+                writing: Writing::No,
+                is_stale: false,
+            },
+        );
         if has_started { self.launch(id, context) } else { self.queue(id) }
     }
 
@@ -208,11 +223,14 @@ impl Runs {
     }
 
     /// Compares the runs with the rows that `node` owns, if those could be read. Returns the rows that have no run.
+    ///
+    /// A run that lasts from one audit to the next is written, which takes its row out of the way of claims, and makes
+    /// sure that the store can find it by its owner.
     pub(super) fn audited(&mut self, node: Option<NodeId>, owned: Option<Vec<(Key, i64)>>) -> Vec<Stray> {
         let (Some(released), Some(owned)) = (self.released.take(), owned) else { return Vec::new() };
         let mut rows: HashMap<&Key, (i64, bool)> =
             owned.iter().map(|(key, revision)| (key, (*revision, false))).collect();
-        let mut changed = Vec::new();
+        let mut to_write = Vec::new();
         for (&id, run) in
             self.runs.iter_mut().filter(|(_, run)| run.entry.owner == node && !matches!(run.status, Status::Disowned))
         {
@@ -220,13 +238,16 @@ impl Runs {
                 *has_run = true;
                 *revision
             });
+            let (is_in_queue, has_lasted) = (run.address.is_some(), mem::replace(&mut run.was_audited, true));
             // A write that is on its way will find out for itself.
-            if (run.is_stale || revision != Some(run.entry.revision)) && run.writing == Writing::No {
-                run.is_stale = true;
-                changed.push(id);
+            if run.writing == Writing::No {
+                run.is_stale |= revision.map_or(!is_in_queue, |revision| revision != run.entry.revision);
+                if run.is_stale || (is_in_queue && has_lasted) {
+                    to_write.push(id);
+                }
             }
         }
-        changed.into_iter().for_each(|id| self.queue(id));
+        to_write.into_iter().for_each(|id| self.queue(id));
         released.iter().for_each(|key| _ = rows.remove(key));
         let strays = owned.iter().filter(|(key, _)| rows.get(key).is_some_and(|(_, has_run)| !has_run));
         strays.map(|(key, revision)| Stray { key: key.clone(), revision: *revision }).collect()
@@ -249,7 +270,14 @@ impl Runs {
             run.writing = Writing::UnderWay(false);
             self.in_commit.push(id);
             let (entry, is_stale) = (Arc::clone(&run.entry), mem::take(&mut run.is_stale));
-            updates.push(Update { run: id, handler: run.slot.handler, entry, intent, is_stale });
+            updates.push(Update {
+                run: id,
+                handler: run.slot.handler,
+                entry,
+                address: run.address.take(),
+                intent,
+                is_stale,
+            });
         }
         updates
     }

@@ -10,6 +10,8 @@ use crate::jobs::clock::{Clock, Reading};
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::format::{decode, encode};
 use crate::jobs::retention::{Retention, pruned_at};
+use crate::jobs::rules::CLOCK_JITTER;
+use crate::jobs::schedule::later;
 use crate::jobs::status::{About, live_nodes};
 use crate::jobs::store::{Connection, Head, Key, NodeId, Swap};
 
@@ -24,6 +26,8 @@ pub(in crate::jobs) struct Look {
     pub audit: Option<NodeId>,
     /// Whose queues to look at, in order.
     pub handlers: Vec<Arc<str>>,
+    /// Where in those queues to start.
+    pub from: Timestamp,
     pub count_to: usize,
     /// Whether the node has runs, which count towards its share.
     pub is_busy: bool,
@@ -51,7 +55,8 @@ pub(in crate::jobs) struct Looked {
     pub heads: Vec<Head>,
     /// Unless they cannot matter.
     pub nodes: Option<Vec<(NodeId, About)>>,
-    pub load: Vec<(String, usize)>,
+    /// How many runs all the nodes have, for the handlers whose due jobs are too few for all.
+    pub load: Vec<(Arc<str>, usize)>,
 }
 
 #[derive(Debug)]
@@ -68,24 +73,26 @@ impl Look {
         let heads = if self.handlers.is_empty() {
             Vec::new()
         } else {
-            store.queues(Some(&self.handlers), at, self.count_to)?
+            store.queues(Some(&self.handlers), self.from, at, self.count_to)?
         };
         // After the jobs are read, because a node that cannot read them must not count as there for its handlers.
         let (renewal, mut nodes) = self.heartbeat.map(|heartbeat| heartbeat.perform(store, clock)).transpose()?.unzip();
-        let owned = self.audit.map(|node| store.owned(node)).transpose()?;
+        let owned = self.audit.map(|node| store.owned(node, later(at, CLOCK_JITTER))).transpose()?;
         let due: usize = heads.iter().map(|head| head.due).sum();
         // A node with no runs takes a lone job, whoever else there is.
         let may_share = due > usize::from(!self.is_busy);
         if nodes.is_none() && (may_share || (self.polls && !heads.is_empty())) {
             nodes = Some(live_nodes(store)?);
         }
-        let is_shared =
-            |head: &Head| nodes.iter().flatten().filter(|(_, node)| node.serves(&head.queue.handler)).count() > 1;
-        let load = if may_share && heads.iter().any(|head| head.due > 0 && is_shared(head)) {
-            store.load()?
-        } else {
-            Vec::new()
+        let is_contested = |handler: &Arc<str>| {
+            let due = heads.iter().filter(|head| head.queue.handler == *handler).map(|head| head.due).sum();
+            (1..self.count_to).contains(&due)
+                && nodes.iter().flatten().filter(|(_, node)| node.serves(handler)).count() > 1
         };
+        let contested: Vec<_> =
+            self.handlers.into_iter().filter(|handler| may_share && is_contested(handler)).collect();
+        let load = if contested.is_empty() { Vec::new() } else { store.load(&contested, at)? };
+        let load = contested.into_iter().zip(load).collect();
         Ok(Looked { at, has_commands, renewal, owned, heads, nodes, load })
     }
 }

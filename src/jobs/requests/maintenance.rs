@@ -71,9 +71,8 @@ fn repair(
     went_back_to: Option<Timestamp>,
 ) -> Result<Maintained, Error> {
     let mut rows = store.stranded(later(clock.wall(), CLOCK_JITTER), ROWS)?;
-    let mut done = Maintained { more: rows.len() >= ROWS, ..Maintained::default() };
     if rows.is_empty() {
-        return Ok(done);
+        return Ok(Maintained::default());
     }
     // By a reading from before a slow search, the rows that were written meanwhile would show a step back.
     clock.peek(store)?;
@@ -93,10 +92,11 @@ fn repair(
         Err(bad) => (bad.set_aside(now), vec![bad.report()]),
     });
     let (writes, reports): (Vec<_>, Vec<Vec<_>>) = plans.unzip();
-    let made = reports.into_iter().zip(store.write(&writes, kept)?).filter(|(_, is_made)| *is_made);
-    done.effects =
-        Effects { wakes: true, reports: made.flat_map(|(reports, _)| reports).collect(), ..Effects::default() };
-    Ok(done)
+    let made = store.write(&writes, kept)?;
+    let reports = reports.into_iter().zip(&made).filter(|(_, is_made)| **is_made).flat_map(|(reports, _)| reports);
+    let effects = Effects { wakes_at: Some(Timestamp::MIN), reports: reports.collect(), ..Effects::default() };
+    // Those that have left the front of a queue may have hidden others.
+    Ok(Maintained { more: made.contains(&true), effects, unserved: None })
 }
 
 fn prune(store: &mut dyn Connection, clock: &Clock, age: Duration, elapsed: Duration) -> Result<bool, Error> {

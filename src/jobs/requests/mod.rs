@@ -17,12 +17,12 @@ pub(super) use update::{Intent, RunId, Stray, Update, Updated, Updates};
 use super::clock::{Clock, Reading};
 use super::entry::Entry;
 use super::error::Error;
-use super::store::{Connection, NodeId, Queue};
+use super::store::{Address, Claim, Connection, NodeId, Queue};
 
 #[derive(Debug)]
 pub(super) enum Search {
     Look(Look),
-    Claim { node: NodeId, queues: Vec<(Queue, usize)>, believed: Reading },
+    Claim { node: NodeId, claims: Vec<Claim>, believed: Reading },
     Leave(NodeId),
 }
 
@@ -35,10 +35,10 @@ pub(super) enum Found {
 
 #[derive(Debug)]
 pub(super) struct Claimed {
-    pub entries: Vec<Arc<Entry>>,
+    pub entries: Vec<(Arc<Entry>, Address)>,
     pub unreadable: Vec<Stray>,
-    /// The queues that gave fewer than they were asked for.
-    pub emptied: Vec<Queue>,
+    /// For each queue, the time of the last job that it gave, unless it gave fewer than it was asked for.
+    pub reached: Vec<(Queue, Option<Timestamp>)>,
 }
 
 #[derive(Debug)]
@@ -59,9 +59,9 @@ impl Search {
     pub(super) fn perform(self, store: &mut dyn Connection, clock: &Clock) -> Result<Found, Error> {
         match self {
             Search::Look(look) => look.perform(store, clock).map(Found::Looked),
-            Search::Claim { node, queues, believed } => {
+            Search::Claim { node, claims, believed } => {
                 let at = clock.wall_unless_stepped(believed).unwrap_or(believed.wall);
-                claim(store, node, queues, at).map(Found::Claimed)
+                claim(store, node, claims, at).map(Found::Claimed)
             }
             Search::Leave(node) => store.deregister(node).map(|()| Found::Left),
         }
@@ -83,24 +83,23 @@ impl Commit {
     }
 }
 
-fn claim(
-    store: &mut dyn Connection,
-    node: NodeId,
-    queues: Vec<(Queue, usize)>,
-    at: Timestamp,
-) -> Result<Claimed, Error> {
-    let rows = store.claim(node, at, &queues)?;
-    let taken = |queue: &Queue| {
-        rows.iter().filter(|row| row.progress.lane == queue.lane && row.definition.handler == *queue.handler).count()
-    };
-    let emptied = queues.into_iter().filter(|(queue, limit)| taken(queue) < *limit).map(|(queue, _)| queue).collect();
-    let mut claimed = Claimed { entries: Vec::with_capacity(rows.len()), unreadable: Vec::new(), emptied };
-    for row in rows {
-        match Entry::read(row) {
-            Ok(entry) => claimed.entries.push(Arc::new(entry)),
-            Err(bad) => claimed.unreadable.push(Stray { key: bad.entry.key, revision: bad.entry.revision }),
+fn claim(store: &mut dyn Connection, node: NodeId, claims: Vec<Claim>, at: Timestamp) -> Result<Claimed, Error> {
+    debug_assert!(claims.is_sorted());
+    let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
+    // How many rows each claim took, and the time of the last.
+    let mut taken = vec![(0, None); claims.len()];
+    store.claim(node, at, &claims, &mut |row, address| {
+        let queue = (row.definition.handler.as_str(), row.progress.lane);
+        if let Ok(place) = claims.binary_search_by_key(&queue, |claim| (&claim.queue.handler, claim.queue.lane)) {
+            taken[place] = (taken[place].0 + 1, row.progress.wake_at.max(taken[place].1));
         }
-    }
-    claimed.entries.sort_by_key(|entry| entry.state.current.map(|current| current.occurrence.at));
-    Ok(claimed)
+        match Entry::read(row) {
+            Ok(entry) => entries.push((Arc::new(entry), address)),
+            Err(bad) => unreadable.push(Stray { key: bad.entry.key, revision: bad.entry.revision }),
+        }
+    })?;
+    entries.sort_by_key(|(entry, _)| entry.state.current.map(|current| current.occurrence.at));
+    let reached =
+        claims.into_iter().zip(taken).map(|(claim, (rows, last))| (claim.queue, last.filter(|_| rows >= claim.limit)));
+    Ok(Claimed { entries, unreadable, reached: reached.collect() })
 }

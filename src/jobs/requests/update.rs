@@ -16,7 +16,7 @@ use crate::jobs::error::Error;
 use crate::jobs::record::Outcome;
 use crate::jobs::report::Report;
 use crate::jobs::rules::{Change, Ending};
-use crate::jobs::store::{Connection, Key, Lane, NodeId, Row, Write, next_revision};
+use crate::jobs::store::{Address, Connection, Key, Lane, NodeId, Row, Write, next_revision};
 use crate::jobs::transaction::atomically;
 
 /// A node's number for one claim of one row.
@@ -43,6 +43,8 @@ pub(in crate::jobs) struct Update {
     pub run: RunId,
     pub handler: usize,
     pub entry: Arc<Entry>,
+    /// Unless the row has been written since its claim.
+    pub address: Option<Address>,
     pub intent: Intent,
     /// The row may differ from `entry`.
     pub is_stale: bool,
@@ -97,8 +99,11 @@ impl Updates {
         if !fresh.is_empty() {
             let now = clock.wall();
             made.reserve(fresh.len());
-            let (writes, results): (Vec<_>, Vec<_>) =
-                fresh.iter().map(|update| self.plan(update, &update.entry, now)).unzip();
+            let plans = fresh.iter().map(|update| {
+                let (write, result) = self.plan(update, &update.entry, now);
+                (Write { address: update.address, ..write }, result)
+            });
+            let (writes, results): (Vec<_>, Vec<_>) = plans.unzip();
             for ((update, result), is_made) in fresh.into_iter().zip(results).zip(store.write(&writes, self.kept)?) {
                 if is_made { made.push(result) } else { stale.push(update) }
             }
@@ -106,7 +111,7 @@ impl Updates {
         if !stale.is_empty() || !self.strays.is_empty() {
             made.extend(atomically(store, |store| self.under_locks(store, &stale, clock))?);
         }
-        if self.announces { store.announce() } else { Ok(()) }
+        if self.announces { store.announce(Timestamp::MIN) } else { Ok(()) }
     }
 
     fn under_locks(&self, store: &mut dyn Connection, stale: &[&Update], clock: &Clock) -> Result<Vec<Updated>, Error> {

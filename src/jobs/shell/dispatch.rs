@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::Dispatch;
 use tracing::subscriber::NoSubscriber;
@@ -174,15 +175,15 @@ impl Shell {
         });
         if !shell.handlers.handlers.is_empty() {
             let this = Weak::clone(&shell.this);
-            store.0.listen(Box::new(move || this.upgrade().into_iter().for_each(|shell| shell.wake())));
+            store.0.listen(Box::new(move |from| this.upgrade().into_iter().for_each(|shell| shell.wake(from))));
         }
         shell.send(Event::Found(Ok(first_look)));
         Ok(shell)
     }
 
-    /// Has the node look at the tables now.
-    pub(in crate::jobs) fn wake(&self) {
-        self.send(Event::Announced);
+    /// Has the node look now for the jobs that are due `from` a time on.
+    pub(in crate::jobs) fn wake(&self, from: Timestamp) {
+        self.send(Event::Announced(from));
     }
 
     fn this(&self) -> Arc<Shell> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::record::{Cursor, Record, RecordQuery};
-use crate::jobs::store::{Connection, Head, Key, NodeId, Peek, Queue, Row, Swap, Write};
+use crate::jobs::store::{Claim, Connection, Head, Key, NodeId, Peek, Row, Swap, Taker, Write};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Trouble {
@@ -68,10 +68,10 @@ impl Connection for Faulty {
         read(ids: &[&str]) -> Vec<Row>;
         lock(ids: &[&str]) -> Vec<Row>;
         write(writes: &[Write], kept: usize) -> Vec<bool>;
-        claim(node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Vec<Row>;
-        queues(handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Vec<Head>;
-        load() -> Vec<(String, usize)>;
-        owned(node: NodeId) -> Vec<(Key, i64)>;
+        claim(node: NodeId, now: Timestamp, claims: &[Claim], take: Taker) -> ();
+        queues(handlers: Option<&[Arc<str>]>, from: Timestamp, now: Timestamp, count_to: usize) -> Vec<Head>;
+        load(handlers: &[Arc<str>], now: Timestamp) -> Vec<usize>;
+        owned(node: NodeId, counted_after: Timestamp) -> Vec<(Key, i64)>;
         stranded(counted_after: Timestamp, limit: usize) -> Vec<Row>;
         page(id: &str, limit: usize) -> Vec<Row>;
         members(group: &str) -> Vec<String>;

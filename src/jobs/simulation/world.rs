@@ -196,7 +196,7 @@ impl World {
             && !self.clock_error.is_zero()
         {
             let halfway = self.clock.wall() - self.clock_error / 2;
-            for entry in claimed.entries.iter().filter(|entry| entry.started_by_claim) {
+            for entry in claimed.entries.iter().map(|(entry, _)| entry).filter(|entry| entry.started_by_claim) {
                 assert!(entry.state.running_since() < Some(halfway), "{entry:?} started by the wrong clock");
             }
             self.promises.count("claim across a step");
@@ -391,9 +391,10 @@ impl World {
         drop(store);
         self.check_store();
         // Most calls come through a node, and the others hear of some.
-        let (caller, wakes) = (self.random.usize(..=self.processes.len()), effects.wakes);
+        let caller = self.random.usize(..=self.processes.len());
         for process in self.processes.iter_mut().filter(|process| process.leased_until > self.time.now()) {
-            process.messages.extend((wakes && self.random.bool()).then_some(Message::Event(Event::Announced)));
+            let heard = effects.wakes_at.filter(|_| self.random.bool());
+            process.messages.extend(heard.map(|from| Message::Event(Event::Announced(from))));
         }
         if let Some(process) = self.processes.get_mut(caller) {
             process.messages.push(Message::Event(Event::Called(effects)));

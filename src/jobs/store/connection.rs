@@ -5,9 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::row::{Key, Lane, NodeId, Row, Write};
+use super::row::{Address, Key, Lane, NodeId, Row, Write};
 use crate::jobs::error::Error;
 use crate::jobs::record::{Cursor, Record, RecordQuery};
+
+/// How many rows at the front of each queue are searched for claimed ones.
+pub(super) const FRONT: usize = 250;
+
+/// Is given the time that was announced.
+pub(in crate::jobs) type Listener = Box<dyn Fn(Timestamp) + Send + Sync>;
 
 /// An opened store, whose tables exist and have the present format.
 pub(in crate::jobs) trait Backend: Send + Sync {
@@ -17,7 +23,7 @@ pub(in crate::jobs) trait Backend: Send + Sync {
 
     /// Calls `wake` soon after another node commits a write that [announces](Connection::announce) itself, until the
     /// backend is dropped. Nodes also poll, so a call may be lost or needless.
-    fn listen(&self, _wake: Box<dyn Fn() + Send + Sync>) {}
+    fn listen(&self, _wake: Listener) {}
 }
 
 /// Outside a transaction each operation is atomic and durable by itself. Inside one, each sees what others had
@@ -25,6 +31,10 @@ pub(in crate::jobs) trait Backend: Send + Sync {
 ///
 /// Lists of ids and keys are sorted and have no repeats. They may be empty, or have 50,000 items. A transaction does
 /// all its `insert`s of shard 0 before it locks, so two cannot deadlock if each operation goes in the order given.
+///
+/// A claim changes nothing that is indexed, so a *claimed* row keeps its place in its queue until it is next written.
+/// Only then can it be found by its owner wherever it is. Meanwhile `owned` and `stranded` see it if it is among the
+/// [`FRONT`] of its queue, which it comes to no later than its turn to run, or if its `counted_at` shows a step back.
 pub(in crate::jobs) trait Connection: Send {
     fn begin(&mut self) -> Result<(), Error>;
     fn commit(&mut self) -> Result<(), Error>;
@@ -52,28 +62,35 @@ pub(in crate::jobs) trait Connection: Send {
     /// `kept` records of each shard; up to 64 more may stay.
     fn write(&mut self, writes: &[Write], kept: usize) -> Result<Vec<bool>, Error>;
 
-    /// Has the other nodes' listeners called, once the transaction commits if there is one. It need not be durable.
-    fn announce(&mut self) -> Result<(), Error> {
+    /// Tells the other nodes' listeners of jobs that are due `from` a time on, once the transaction commits if there is
+    /// one. It need not be durable. A transaction does so at most once.
+    fn announce(&mut self, _from: Timestamp) -> Result<(), Error> {
         Ok(())
     }
 
-    /// From each queue, takes up to its limit of the rows that have no owner, a `wake_at` no later than `now` and no
-    /// pending command, oldest first. Rows that others have locked are passed over, and so may be those that have come
-    /// before the head that `queues` last gave on this connection. It takes nothing unless `node` is registered.
+    /// For each claim, takes the oldest rows that have no owner, a `wake_at` no later than `now` and no pending
+    /// command. Rows that others have locked are passed over. It takes nothing unless `node` is registered.
     ///
-    /// Each row gets `node` as its owner, `now` as its `claimed_at` and the next revision, and is returned so, in any
-    /// order. For most rows this commit is also the start of a run.
-    fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error>;
+    /// Each row gets `node` as its owner, `now` as its `claimed_at` and the next revision, and is passed so to `take`, in
+    /// any order and perhaps before the commit. For most rows that commit is also the start of a run.
+    fn claim(&mut self, node: NodeId, now: Timestamp, claims: &[Claim], take: Taker) -> Result<(), Error>;
 
-    /// Each queue of these handlers, or of all, that has a row with no owner and a `wake_at`. Counts the rows that are
-    /// due by `now`, but no more than `count_to` of each queue, which is often 0.
-    fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error>;
+    /// Each queue of these handlers, or of all, that has a row with no owner and a `wake_at` of `from` or later. Counts
+    /// those that are due by `now`, but no more than `count_to` of each queue, which is often 0.
+    fn queues(
+        &mut self,
+        handlers: Option<&[Arc<str>]>,
+        from: Timestamp,
+        now: Timestamp,
+        count_to: usize,
+    ) -> Result<Vec<Head>, Error>;
 
-    /// How many rows of each handler have an owner. Only called when nodes share a handler.
-    fn load(&mut self) -> Result<Vec<(String, usize)>, Error>;
+    /// How many rows of each of these handlers have an owner, in the same order. It may read all that are due by `now`,
+    /// and miss claimed rows that are not.
+    fn load(&mut self, handlers: &[Arc<str>], now: Timestamp) -> Result<Vec<usize>, Error>;
 
-    /// The key and revision of each row that `node` owns.
-    fn owned(&mut self, node: NodeId) -> Result<Vec<(Key, i64)>, Error>;
+    /// The key and revision of each row that `node` owns. A `counted_at` after `counted_after` shows a step back.
+    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error>;
 
     /// Up to `limit` rows that need repair: those whose owner is not registered, and those with no owner whose
     /// `counted_at` is later than `counted_after`. It only reads, and runs once a second on every node.
@@ -131,6 +148,8 @@ pub(in crate::jobs) trait Connection: Send {
     fn prune(&mut self, before: Timestamp, limit: usize) -> Result<bool, Error>;
 }
 
+pub(in crate::jobs) type Taker<'a> = &'a mut dyn FnMut(Row, Address);
+
 #[derive(Clone, Copy, Debug)]
 pub(in crate::jobs) struct Peek {
     /// The server's clock, if the database has a server.
@@ -146,7 +165,18 @@ pub(in crate::jobs) struct Queue {
     pub lane: Lane,
 }
 
-/// The front of a queue.
+/// Up to `limit` rows of a queue, whose `wake_at` is `from` or later.
+///
+/// PostgreSQL keeps the index entries of all the jobs that have left a queue until its next vacuum. A search that knows
+/// where to start is spared them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::jobs) struct Claim {
+    pub queue: Queue,
+    pub from: Timestamp,
+    pub limit: usize,
+}
+
+/// The first job that waits in a queue.
 #[derive(Clone, Debug)]
 pub(in crate::jobs) struct Head {
     pub queue: Queue,

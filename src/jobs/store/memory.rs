@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
-use super::connection::{Backend, Connection, Head, Peek, Queue, Swap};
-use super::row::{Key, NodeId, Row, Write, next_revision};
+use super::connection::{Backend, Claim, Connection, FRONT, Head, Listener, Peek, Queue, Swap, Taker};
+use super::row::{Address, Key, NodeId, Row, Write, next_revision};
 use crate::ManualClock;
 use crate::jobs::error::Error;
 use crate::jobs::record::{Cursor, Record, RecordQuery};
@@ -21,7 +21,7 @@ struct Shared {
     /// A transaction takes them away, and puts them back when it ends.
     tables: Mutex<Option<Tables>>,
     returned: Condvar,
-    listeners: Mutex<Vec<Arc<dyn Fn() + Send + Sync>>>,
+    listeners: Mutex<Vec<Arc<Listener>>>,
     /// Judges leases, in place of the system's clock.
     clock: Option<ManualClock>,
 }
@@ -47,7 +47,7 @@ struct Session {
 struct Transaction {
     tables: Tables,
     undo: Vec<Undo>,
-    announces: bool,
+    announces: Option<Timestamp>,
 }
 
 /// What to put back on a rollback. Old records that were trimmed stay so.
@@ -84,18 +84,15 @@ impl Backend for Memory {
         Box::new(Session { store: self.clone(), transaction: None })
     }
 
-    fn listen(&self, wake: Box<dyn Fn() + Send + Sync>) {
-        self.0.listeners.lock().push(wake.into());
+    fn listen(&self, wake: Listener) {
+        self.0.listeners.lock().push(Arc::new(wake));
     }
 }
 
 impl Tables {
     /// Sets or deletes a row, and returns the one that was there.
     fn set(&mut self, key: &Key, row: Option<Row>) -> Option<Row> {
-        let place = |row: &Row| {
-            let queue = Queue { handler: row.definition.handler.as_str().into(), lane: row.progress.lane };
-            Some((queue, (row.progress.wake_at?, key.clone())))
-        };
+        let place = |row: &Row| Some((queue_of(row), (row.progress.wake_at?, key.clone())));
         let old = self.rows.remove(key);
         if let Some((queue, entry)) = old.as_ref().and_then(place) {
             self.queues.entry(queue).or_default().remove(&entry);
@@ -117,9 +114,27 @@ impl Tables {
         self.commands.values().any(|command| command.split_once('\n').is_some_and(|(_, of)| of == id))
     }
 
+    /// The rows of a queue that have no owner, from a time on.
+    fn waiting(&self, queue: &Queue, from: Timestamp) -> impl Iterator<Item = &Row> {
+        let start = (from, Key { id: Arc::default(), shard: 0 });
+        let places = self.queues.get(queue).map(|places| places.range(start..)).into_iter().flatten();
+        places.map(|(_, key)| &self.rows[key]).filter(|row| row.progress.owner.is_none())
+    }
+
+    /// Whether a search by its owner finds a row.
+    fn is_in_view(&self, row: &Row, counted_after: Timestamp) -> bool {
+        row.progress.wake_at.is_none()
+            || row.progress.counted_at > Some(counted_after)
+            || self.queues[&queue_of(row)].iter().take(FRONT).any(|(_, key)| *key == row.key)
+    }
+
     fn shards(&self, id: &str) -> impl Iterator<Item = &Row> {
         self.rows.range(keys_of(id)).map(|(_, row)| row)
     }
+}
+
+fn queue_of(row: &Row) -> Queue {
+    Queue { handler: row.definition.handler.as_str().into(), lane: row.progress.lane }
 }
 
 fn keys_of(id: &str) -> std::ops::RangeInclusive<Key> {
@@ -148,14 +163,14 @@ impl Session {
 impl Connection for Session {
     fn begin(&mut self) -> Result<(), Error> {
         let tables = self.store.with_slot(Option::take);
-        self.transaction = tables.map(|tables| Transaction { tables, undo: Vec::new(), announces: false });
+        self.transaction = tables.map(|tables| Transaction { tables, undo: Vec::new(), announces: None });
         Ok(())
     }
 
     fn commit(&mut self) -> Result<(), Error> {
         let Some(Transaction { tables, announces, .. }) = self.transaction.take() else { return Ok(()) };
         self.give_back(tables);
-        if announces { self.announce() } else { Ok(()) }
+        announces.map_or(Ok(()), |from| self.announce(from))
     }
 
     fn roll_back(&mut self) {
@@ -227,69 +242,75 @@ impl Connection for Session {
         })
     }
 
-    fn announce(&mut self) -> Result<(), Error> {
+    fn announce(&mut self, from: Timestamp) -> Result<(), Error> {
         match &mut self.transaction {
-            Some(transaction) => transaction.announces = true,
+            Some(transaction) => transaction.announces = Some(from),
             None => {
                 let listeners = self.store.0.listeners.lock().clone();
-                listeners.iter().for_each(|wake| wake());
+                listeners.iter().for_each(|wake| wake(from));
             }
         }
         Ok(())
     }
 
-    fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error> {
+    fn claim(&mut self, node: NodeId, now: Timestamp, claims: &[Claim], take: Taker) -> Result<(), Error> {
         self.with(|tables| {
             if !tables.nodes.contains_key(&node) {
-                return Vec::new();
+                return;
             }
-            let due = queues.iter().flat_map(|(queue, limit)| {
-                let due = tables.queues.get(queue).into_iter().flatten().take_while(|(at, _)| *at <= now);
-                due.filter(|(_, key)| !tables.has_command(&key.id)).take(*limit)
+            let due = claims.iter().flat_map(|Claim { queue, from, limit }| {
+                let due = tables.waiting(queue, *from).take_while(|row| row.progress.wake_at <= Some(now));
+                due.filter(|row| !tables.has_command(&row.key.id)).take(*limit)
             });
-            let mut rows: Vec<_> = due.map(|(_, key)| tables.rows[key].clone()).collect();
-            for row in &mut rows {
-                (row.revision, row.claimed_at) = (next_revision(row.revision), Some(now));
-                (row.progress.owner, row.progress.wake_at) = (Some(node), None);
+            for mut row in due.cloned().collect::<Vec<_>>() {
+                (row.revision, row.claimed_at, row.progress.owner) =
+                    (next_revision(row.revision), Some(now), Some(node));
                 tables.set(&row.key, Some(row.clone()));
+                take(row, Address::default());
             }
-            rows
         })
     }
 
-    fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error> {
+    fn queues(
+        &mut self,
+        handlers: Option<&[Arc<str>]>,
+        from: Timestamp,
+        now: Timestamp,
+        count_to: usize,
+    ) -> Result<Vec<Head>, Error> {
         self.with(|tables| {
-            let wanted =
-                tables.queues.iter().filter(|(queue, _)| handlers.is_none_or(|of| of.contains(&queue.handler)));
-            let heads = wanted.filter_map(|(queue, rows)| {
-                let due = rows.iter().take(count_to).take_while(|(at, _)| *at <= now).count();
-                Some(Head { queue: queue.clone(), wake_at: rows.first()?.0, due })
+            let wanted = tables.queues.keys().filter(|queue| handlers.is_none_or(|of| of.contains(&queue.handler)));
+            let heads = wanted.filter_map(|queue| {
+                let times = || tables.waiting(queue, from).filter_map(|row| row.progress.wake_at);
+                let due = times().take(count_to).take_while(|&at| at <= now).count();
+                Some(Head { queue: queue.clone(), wake_at: times().next()?, due })
             });
             heads.collect()
         })
     }
 
-    fn load(&mut self) -> Result<Vec<(String, usize)>, Error> {
+    fn load(&mut self, handlers: &[Arc<str>], now: Timestamp) -> Result<Vec<usize>, Error> {
         self.with(|tables| {
-            let mut load = BTreeMap::new();
-            for row in tables.rows.values().filter(|row| row.progress.owner.is_some()) {
-                *load.entry(row.definition.handler.clone()).or_default() += 1;
-            }
-            load.into_iter().collect()
+            let owned =
+                || tables.rows.values().filter(|row| row.progress.owner.is_some() && row.progress.wake_at <= Some(now));
+            handlers.iter().map(|handler| owned().filter(|row| row.definition.handler == **handler).count()).collect()
         })
     }
 
-    fn owned(&mut self, node: NodeId) -> Result<Vec<(Key, i64)>, Error> {
+    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error> {
         self.with(|tables| {
             let owned = tables.rows.values().filter(|row| row.progress.owner == Some(node));
-            owned.map(|row| (row.key.clone(), row.revision)).collect()
+            owned
+                .filter(|row| tables.is_in_view(row, counted_after))
+                .map(|row| (row.key.clone(), row.revision))
+                .collect()
         })
     }
 
     fn stranded(&mut self, counted_after: Timestamp, limit: usize) -> Result<Vec<Row>, Error> {
         self.with(|tables| {
             let is_stranded = |row: &&Row| match row.progress.owner {
-                Some(owner) => !tables.nodes.contains_key(&owner),
+                Some(owner) => !tables.nodes.contains_key(&owner) && tables.is_in_view(row, counted_after),
                 None => row.progress.counted_at > Some(counted_after),
             };
             tables.rows.values().filter(is_stranded).take(limit).cloned().collect()

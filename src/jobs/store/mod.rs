@@ -14,10 +14,10 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
-pub(super) use connection::{Backend, Connection, Head, Queue, Swap};
-pub(super) use row::{Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
+pub(super) use connection::{Backend, Claim, Connection, Head, Queue, Swap};
+pub(super) use row::{Address, Definition, Key, Lane, NodeId, Progress, Row, Write, next_revision};
 #[cfg(test)]
-pub(super) use {connection::Peek, memory::Memory, memory::Tables};
+pub(super) use {connection::Peek, connection::Taker, memory::Memory, memory::Tables};
 
 use super::error::Error;
 

@@ -12,6 +12,10 @@ use crate::jobs::record::Record;
 /// One lease. A node that loses its lease comes back under a new id.
 pub(in crate::jobs) type NodeId = i64;
 
+/// Where the database put a row when it was claimed. A write finds it there sooner than by its key.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::jobs) struct Address(pub i64);
+
 /// A job has a row for each of its shards, and most have only shard 0.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::jobs) struct Key {
@@ -54,15 +58,15 @@ pub(in crate::jobs) struct Definition {
     pub payload: Vec<u8>,
 }
 
-/// What every write sets. Only `owner` and `state` are ever used from a row that is read; the rest follow from them,
-/// and are there for the store to find rows by.
+/// What every write sets. The rules use only `owner` and `state`; the rest follow from them, and are there for the
+/// store to find rows by.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::jobs) struct Progress {
     pub owner: Option<NodeId>,
     /// JSON, in ASCII.
     pub state: String,
     pub lane: Lane,
-    /// When it next needs a node. None if it has an owner.
+    /// When it next needs a node. A write that leaves it an owner gives it none, but a claim leaves it as it was.
     pub wake_at: Option<Timestamp>,
     /// The clock's reading from which `wake_at` was worked out. None for a time that the user gave.
     pub counted_at: Option<Timestamp>,
@@ -76,6 +80,8 @@ pub(in crate::jobs) struct Write {
     /// The revision and the owner that the row must still have. After a failover a revision alone may be reused.
     pub revision: i64,
     pub held_by: Option<NodeId>,
+    /// From the claim, if this is the first write since. It is refused if the row has moved.
+    pub address: Option<Address>,
     /// It starts a run, and so is refused if the job has a pending command.
     pub starts: bool,
     /// Only in a transaction that has locked the row.

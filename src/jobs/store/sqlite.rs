@@ -17,8 +17,9 @@ const DIALECT: Dialect = Dialect {
     select: str::to_owned,
     insert: |into, values| format!("INSERT INTO {into} VALUES ({values})"),
     insert_new: |into, values, _| format!("INSERT INTO {into} VALUES ({values}) ON CONFLICT DO NOTHING"),
-    update: |table, set, key, check| format!("UPDATE {table} SET {set} WHERE {key} AND {check}"),
+    update: |table, set, address, check| format!("UPDATE {table} SET {set} WHERE rowid = {address} AND {check}"),
     among: |table, search| format!("rowid IN (SELECT rowid FROM {table} WHERE {search})"),
+    address: "rowid",
     now: "(CAST((julianday() - 2440587.5) * 86400000 AS INTEGER) * 1000000)",
     has_server: false,
     locking: "",
@@ -42,6 +43,8 @@ const DIALECT: Dialect = Dialect {
             id TEXT NOT NULL, shard INTEGER NOT NULL, revision INTEGER NOT NULL, owner INTEGER, claimed_at INTEGER,
             lane INTEGER NOT NULL, wakes_at INTEGER, counted_at INTEGER, ended_at INTEGER,
             handler TEXT NOT NULL, job_group TEXT, state TEXT NOT NULL, spec TEXT NOT NULL, payload BLOB NOT NULL,
+            indexed_owner INTEGER
+                CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL)),
             PRIMARY KEY (id, shard)
         ) STRICT;
         CREATE TABLE tickwheel_history (
@@ -51,6 +54,9 @@ const DIALECT: Dialect = Dialect {
         ) STRICT;
         CREATE INDEX tickwheel_history_key ON tickwheel_history (job_id, shard, number);
         CREATE VIEW tickwheel_all_jobs AS SELECT * FROM tickwheel_jobs",
+    changes: "
+        ALTER TABLE tickwheel_jobs ADD COLUMN indexed_owner INTEGER
+            CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL))",
     folding: None,
 };
 
@@ -204,6 +210,7 @@ fn run(file: &rusqlite::Connection, statement: &Statement, read: Reader) -> rusq
                 Value::Int(value) => prepared.raw_bind_parameter(number, value),
                 Value::Text(text) => prepared.raw_bind_parameter(number, text.as_deref()),
                 Value::Bytes(bytes) => prepared.raw_bind_parameter(number, bytes),
+                Value::Address(address) => prepared.raw_bind_parameter(number, address.map(|address| address.0)),
             }?;
         }
         if statement.answer == Answer::Rows {

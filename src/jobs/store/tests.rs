@@ -1,5 +1,7 @@
 //! Each database answers a random series of operations as the store in memory does.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Connection, Definition, Key, Lane, Progress, Queue, Row, Store, Swap, Write};
+use super::{Claim, Connection, Definition, Key, Lane, Progress, Queue, Row, Store, Swap, Write};
 use crate::jobs::error::Error;
 use crate::jobs::record::{Outcome, Record, RecordQuery};
 
@@ -94,7 +96,9 @@ impl Twins {
 
     fn write(&mut self, row: &Row) -> Write {
         let mut progress = self.waiting();
-        if row.definition.group.is_none() && self.random.bool() {
+        if row.progress.owner.is_some() && self.random.u8(..5) == 0 {
+            (progress.owner, progress.wake_at) = (row.progress.owner, None);
+        } else if row.definition.group.is_none() && self.random.bool() {
             (progress.lane, progress.wake_at, progress.counted_at, progress.ended_at) =
                 (Lane::New, None, None, Some(self.now));
         }
@@ -104,6 +108,7 @@ impl Twins {
             key: row.key.clone(),
             revision: row.revision + self.pick(&[0, 0, 0, 0, 0, 1]),
             held_by: if self.random.u8(..10) == 0 { self.pick(&[None, Some(1)]) } else { row.progress.owner },
+            address: None,
             starts: self.random.bool(),
             definition: None,
             progress,
@@ -140,17 +145,30 @@ impl Twins {
         if self.random.u8(..5) == 0 {
             [&mut self.model, &mut self.real].into_iter().for_each(|store| store.roll_back());
         } else {
-            self.both(|store| store.announce().and_then(|()| store.commit()));
+            self.both(|store| store.announce(Timestamp::MIN).and_then(|()| store.commit()));
         }
     }
 
     fn run(&mut self) {
         let (node, now, limit) = (self.pick(&[1, 2, 3]), self.tick(), self.random.usize(..4));
-        let queues =
-            HANDLERS.iter().flat_map(|&name| Lane::ALL.map(|lane| (Queue { handler: name.into(), lane }, limit)));
-        let queues: Vec<_> = queues.collect();
-        let rows = self.both(|store| store.claim(node, now, &queues).map(by_key));
-        let writes: Vec<_> = rows.iter().map(|row| self.write(row)).collect();
+        let from = self.pick(&[Timestamp::MIN, now - Duration::from_millis(10)]);
+        let queues = HANDLERS.iter().flat_map(|&name| Lane::ALL.map(|lane| Queue { handler: name.into(), lane }));
+        let claims: Vec<_> = queues.map(|queue| Claim { queue, from, limit }).collect();
+        let addresses = RefCell::new(BTreeMap::new());
+        let rows = self.both(|store| {
+            let mut rows = Vec::new();
+            store.claim(node, now, &claims, &mut |row, address| {
+                // The real store's come last.
+                addresses.borrow_mut().insert(row.key.clone(), address);
+                rows.push(row);
+            })?;
+            Ok(by_key(rows))
+        });
+        let mut writes = Vec::new();
+        for row in rows.iter().skip(self.pick(&[0, 0, 0, 1])) {
+            let address = self.pick(&[None, Some(addresses.borrow()[&row.key])]);
+            writes.push(Write { address, ..self.write(row) });
+        }
         self.both(|store| store.write(&writes, 1000));
     }
 
@@ -158,12 +176,14 @@ impl Twins {
         let (ids, limit) = (self.ids(), self.random.usize(1..20));
         let (id, time) =
             (ids.first().map_or("", String::as_str), self.now - Duration::from_millis(self.random.u64(..50)));
-        self.both(|store| store.page(id, limit).map(|rows| rows.into_iter().map(as_used).collect::<Vec<_>>()));
+        self.both(|store| store.page(id, limit));
         self.unordered(|store| store.history(id, limit % 3));
-        self.unordered(|store| store.queues(None, time, limit % 3));
-        self.unordered(|store| store.queues(Some(&[Arc::from(HANDLERS[1])]), time, limit));
-        self.unordered(|store| store.load());
-        self.unordered(|store| store.owned(1));
+        self.unordered(|store| store.queues(None, Timestamp::MIN, time, limit % 3));
+        self.unordered(|store| {
+            store.queues(Some(&[Arc::from(HANDLERS[1])]), time - Duration::from_millis(10), time, limit)
+        });
+        self.both(|store| store.load(&HANDLERS.map(Arc::from), time));
+        self.unordered(|store| store.owned(1, time));
         self.both(|store| store.stranded(time, 1000).map(by_key));
         self.both(|store| Ok(store.peek()?.last_command.is_some()));
 
@@ -211,13 +231,7 @@ fn sorted(texts: impl Iterator<Item = String>) -> Vec<String> {
 
 fn by_key(mut rows: Vec<Row>) -> Vec<Row> {
     rows.sort_by(|a, b| a.key.cmp(&b.key));
-    rows.into_iter().map(as_used).collect()
-}
-
-/// A claim may clear `counted_at` or leave it.
-fn as_used(mut row: Row) -> Row {
-    row.progress.counted_at.take_if(|_| row.progress.owner.is_some());
-    row
+    rows
 }
 
 fn agrees_with_memory(store: Store, steps: u32) {

@@ -18,19 +18,21 @@ pub(super) const DIALECT: Dialect = Dialect {
             insert(into, values)
         )
     },
-    update: |table, set, key, check| format!("UPDATE {table} SET {set} FROM {} AND {check} RETURNING place", find(table, key)),
+    update: |table, set, address, check| format!("UPDATE {table} SET {set} FROM {} AND {check} RETURNING place", find(table, address)),
     among: |table, search| format!("ctid = ANY (ARRAY ({}))", select(&format!("SELECT ctid FROM {table} WHERE {search}"))),
+    address: "ctid",
     now: "((extract(epoch FROM clock_timestamp()) * 1000000)::int8 * 1000)",
     has_server: true,
     locking: "FOR UPDATE",
     skipping: "FOR UPDATE SKIP LOCKED",
     take_turn: Some("SELECT pg_advisory_xact_lock(hashtext('tickwheel ' || current_schema()), hashtext($1))"),
-    notify: Some("SELECT pg_notify('tickwheel', current_schema())"),
+    notify: Some("SELECT pg_notify('tickwheel', $1 || ' ' || current_schema())"),
     is_installed: "SELECT 1 FROM pg_class WHERE relname = 'tickwheel_format'
                    AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())",
     lock_nodes: Some("LOCK TABLE tickwheel_nodes"),
     format_table: "CREATE TABLE tickwheel_format (version bigint NOT NULL PRIMARY KEY)",
-    // A lease or a value is rewritten all the time, which is cheap while the new row fits on the same page.
+    // A lease or a value is rewritten all the time, which is cheap while the new row fits on the same page. A
+    // claim rewrites every row of a page at once, each a little longer, so jobs leave over half of it free.
     tables: r#"
         CREATE TABLE tickwheel_nodes (id bigint PRIMARY KEY, expires_at bigint NOT NULL, about text NOT NULL)
             WITH (fillfactor = 10);
@@ -46,9 +48,10 @@ pub(super) const DIALECT: Dialect = Dialect {
             id text COLLATE "C" NOT NULL, shard integer NOT NULL, revision bigint NOT NULL, owner bigint, claimed_at bigint,
             lane bigint NOT NULL, wakes_at bigint, counted_at bigint, ended_at bigint,
             handler text COLLATE "C" NOT NULL, job_group text COLLATE "C", state text NOT NULL, spec text NOT NULL,
-            payload bytea NOT NULL,
+            payload bytea NOT NULL, indexed_owner bigint,
+            CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL)),
             CONSTRAINT tickwheel_jobs_key PRIMARY KEY (id, shard)
-        );
+        ) WITH (fillfactor = 45);
         CREATE TABLE tickwheel_history (
             job_id text COLLATE "C" NOT NULL, shard integer NOT NULL, number bigint NOT NULL, outcome text COLLATE "C" NOT NULL,
             ended_at bigint NOT NULL, scheduled_at bigint NOT NULL, started_at bigint, through bigint, far_times text,
@@ -59,13 +62,18 @@ pub(super) const DIALECT: Dialect = Dialect {
         CREATE INDEX tickwheel_history_key ON tickwheel_history (job_id, shard, number) WHERE spec IS NULL;
         CREATE INDEX tickwheel_history_folded ON tickwheel_history (job_id, shard) WHERE spec IS NOT NULL;
         CREATE VIEW tickwheel_all_jobs AS SELECT * FROM (
-            SELECT * FROM tickwheel_jobs UNION ALL
+            SELECT id, shard, revision, owner, claimed_at, lane, wakes_at, counted_at, ended_at,
+                handler, job_group, state, spec, payload
+            FROM tickwheel_jobs UNION ALL
             SELECT job_id, shard, revision, NULL::int8, NULL::int8, 0::int8, NULL::int8, NULL::int8, ended_at,
                 handler, NULL::text COLLATE "C", state, spec, payload
             FROM tickwheel_history
         ) jobs WHERE spec IS NOT NULL"#,
+    changes: "
+        ALTER TABLE tickwheel_jobs SET (fillfactor = 45), ADD COLUMN indexed_owner bigint,
+            ADD CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL))",
     folding: Some(Folding {
-        fold: |key, check, columns, values, revision_and_state| {
+        fold: |address, check, columns, values, revision_and_state| {
             let columns = format!("{columns}, revision, state, handler, spec, payload");
             format!(
                 "WITH gone (place, {columns}) AS (
@@ -73,7 +81,7 @@ pub(super) const DIALECT: Dialect = Dialect {
                      RETURNING place, {values}, {revision_and_state}, handler, spec, payload
                  ), folded AS (INSERT INTO tickwheel_history ({columns}) SELECT {columns} FROM gone)
                  SELECT place FROM gone",
-                find("tickwheel_jobs", key)
+                find("tickwheel_jobs", address)
             )
         },
         // A job is never committed in both tables, so a row that is found in both is the new one.
@@ -107,8 +115,6 @@ fn insert(into: &str, values: &str) -> String {
 }
 
 /// Joins each input to its row in the `table` that a statement changes.
-fn find(table: &str, key: &str) -> String {
-    format!(
-        "{{inputs}}, LATERAL (SELECT ctid AS address FROM {table} WHERE {key} LIMIT 1) found WHERE {table}.ctid = address"
-    )
+fn find(table: &str, address: &str) -> String {
+    format!("{{inputs}} WHERE {table}.ctid = {address}")
 }

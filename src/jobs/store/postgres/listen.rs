@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Notification;
 
@@ -15,7 +16,7 @@ use crate::jobs::error::Error;
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 
 /// Calls `wake` for each notification about the `schema`, for as long as the runtime lasts.
-pub(super) async fn listen(server: Arc<Server>, schema: String, wake: impl Fn() + Sync) {
+pub(super) async fn listen(server: Arc<Server>, schema: String, wake: impl Fn(Timestamp) + Sync) {
     let mut pause = Duration::ZERO;
     loop {
         let Err(error) = listen_once(&server, &schema, &wake, &mut pause).await;
@@ -28,13 +29,14 @@ pub(super) async fn listen(server: Arc<Server>, schema: String, wake: impl Fn() 
 async fn listen_once(
     server: &Server,
     schema: &str,
-    wake: &impl Fn(),
+    wake: &impl Fn(Timestamp),
     pause: &mut Duration,
 ) -> Result<Infallible, Error> {
     let mut link = server.connect(None).await.map_err(failed)?;
     let notified = |notification: Notification| {
-        if notification.payload() == schema {
-            wake();
+        if let Some((nanoseconds, _)) = notification.payload().split_once(' ').filter(|(_, about)| *about == schema) {
+            let from = nanoseconds.parse::<i64>().ok().and_then(|from| Timestamp::from_nanosecond(from.into()).ok());
+            wake(from.unwrap_or(Timestamp::MIN));
         }
     };
     loop {

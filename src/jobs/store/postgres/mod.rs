@@ -18,7 +18,7 @@ use tokio::runtime::{self, Handle, Runtime};
 
 use self::link::{Link, failed, may_refuse_options};
 use self::server::{PATIENCE, Server, silence};
-use super::connection::{Backend, Connection};
+use super::connection::{Backend, Connection, Listener};
 use super::sql::{self, Dialect, Purpose, Reader, Request, Session, Statement, Tables};
 use crate::jobs::error::{Cause, Error, Retry};
 
@@ -44,7 +44,7 @@ const LOCATE: &str = "
         array_position(current_schemas(false), nspname)
     LIMIT 1";
 
-type Wakers = Mutex<Vec<Box<dyn Fn() + Send + Sync>>>;
+type Wakers = Mutex<Vec<Listener>>;
 
 pub(super) struct Postgres {
     database: Database,
@@ -118,7 +118,7 @@ impl Backend for Postgres {
         Tables::on(self.database.clone().session())
     }
 
-    fn listen(&self, wake: Box<dyn Fn() + Send + Sync>) {
+    fn listen(&self, wake: Listener) {
         if !self.database.is_direct {
             return tracing::info!("PostgreSQL is behind a pooler, so other nodes' new jobs are found by polling");
         }
@@ -126,7 +126,7 @@ impl Backend for Postgres {
         self.listening.lock().get_or_insert_with(|| {
             let (Database { server, reactor, schema, .. }, listeners) =
                 (self.database.clone(), Arc::clone(&self.listeners));
-            let wake_all = move || listeners.lock().iter().for_each(|wake| wake());
+            let wake_all = move |from| listeners.lock().iter().for_each(|wake| wake(from));
             reactor.handle.spawn(listen::listen(server, schema.unwrap_or_default(), wake_all))
         });
     }
@@ -180,7 +180,7 @@ impl Session for PostgresSession {
     fn run(&mut self, request: Request, read: Reader) -> Result<(), Error> {
         let purpose = request.begin.or(self.purpose);
         let begin = request.begin.map(|purpose| self.database.begin(purpose));
-        let (link, answers) = self.database.reactor.block_on(async {
+        let link = self.database.reactor.block_on(async {
             let mut link = match self.link.take().map(|mut link| (begin.is_some() && link.is_closed(), link)) {
                 Some((false, link)) => link,
                 _ => {
@@ -191,15 +191,14 @@ impl Session for PostgresSession {
             // Installing needs each statement once, and none before those ahead of it have run.
             let prepared =
                 Some(&mut self.prepared).filter(|_| self.database.is_direct && purpose != Some(Purpose::Install));
-            let exchange = link.drive(|client| wire::exchange(client, begin, &request, prepared), drop);
-            let answers = match purpose {
+            let exchange = link.drive(|client| wire::exchange(client, begin, &request, prepared, read), drop);
+            match purpose {
                 Some(Purpose::Install) => exchange.await?,
                 _ => tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| failed(silence(PATIENCE)))??,
-            };
-            Ok::<_, Error>((link, answers))
+            }
+            Ok::<_, Error>(link)
         })?;
         (self.link, self.purpose) = (Some(link), purpose.filter(|_| !request.commit));
-        answers.iter().flatten().for_each(|row| read(row));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Making the tables, and bringing those of version 1 up to date.
+//! Making the tables, and bringing those of earlier versions up to date.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -13,13 +13,16 @@ use crate::jobs::store::row::Key;
 /// Nearly all are partial, so that a waiting one-off job is in only one of them.
 const INDEXES: &str = "
     CREATE INDEX tickwheel_jobs_waiting ON tickwheel_jobs (handler, lane, wakes_at) WHERE wakes_at IS NOT NULL;
-    CREATE INDEX tickwheel_jobs_owned ON tickwheel_jobs (owner) WHERE owner IS NOT NULL;
     CREATE INDEX tickwheel_jobs_counted ON tickwheel_jobs (counted_at) WHERE counted_at IS NOT NULL;
     CREATE INDEX tickwheel_jobs_grouped ON tickwheel_jobs (job_group) WHERE job_group IS NOT NULL;
     CREATE INDEX tickwheel_jobs_ended ON tickwheel_jobs (ended_at) WHERE ended_at IS NOT NULL;
     CREATE INDEX tickwheel_history_outcome ON tickwheel_history (outcome, ended_at);
     CREATE INDEX tickwheel_commands_job ON tickwheel_commands (job_id);
     CREATE INDEX tickwheel_refused_commands_age ON tickwheel_refused_commands (refused_at)";
+
+/// An index that named `owner` would make every claim add its row to all the indexes again.
+const OWNERS: &str =
+    "CREATE INDEX tickwheel_jobs_owned ON tickwheel_jobs (indexed_owner) WHERE indexed_owner IS NOT NULL";
 
 /// How many of version 1's records are in memory at a time.
 const PAGE: usize = 10_000;
@@ -31,7 +34,7 @@ pub(super) fn version(db: &mut Transactor) -> Result<Option<i64>, Error> {
     }
     let versions = db.query([Statement::plain("SELECT version FROM tickwheel_format")], |row| row.number(0))?;
     match versions.into_iter().max().unwrap_or(0) {
-        found @ (1 | VERSION) => Ok(Some(found)),
+        found @ 1..=VERSION => Ok(Some(found)),
         found => Err(Error::Version { found }),
     }
 }
@@ -45,14 +48,15 @@ pub(super) fn install(db: &mut Transactor) -> Result<(), Error> {
     db.execute(dialect.take_turn.map(|sql| Statement::once(sql, [text("format")])))?;
     match version(db)? {
         None => {
-            db.execute(script(dialect.format_table).chain(script(dialect.tables)).chain(script(INDEXES)))?;
+            db.execute(script(dialect.format_table).chain(script(dialect.tables)).chain(indexes()))?;
             db.commit([Statement::once("INSERT INTO tickwheel_format VALUES ($1)", [int(VERSION)])])
         }
-        Some(1) => {
-            upgrade(db, dialect)?;
+        Some(VERSION) => db.commit([]),
+        Some(found) => {
+            refuse_live_nodes(db, dialect, found)?;
+            if found == 1 { upgrade_from_1(db, dialect) } else { upgrade_from_2(db, dialect) }?;
             db.commit([Statement::once("UPDATE tickwheel_format SET version = $1", [int(VERSION)])])
         }
-        Some(_) => db.commit([]),
     }
 }
 
@@ -60,17 +64,38 @@ fn script(sql: &str) -> impl Iterator<Item = Statement<'static>> {
     sql.split(';').map(Statement::plain)
 }
 
-fn upgrade(db: &mut Transactor, dialect: &Dialect) -> Result<(), Error> {
+fn indexes() -> impl Iterator<Item = Statement<'static>> {
+    script(OWNERS).chain(script(INDEXES))
+}
+
+fn refuse_live_nodes(db: &mut Transactor, dialect: &Dialect, version: i64) -> Result<(), Error> {
     db.execute(dialect.lock_nodes.map(Statement::plain))?;
-    let leases = format!("SELECT id FROM tickwheel_nodes WHERE expires_at > {} / 1000000", dialect.now);
+    let unit = if version == 1 { 1_000_000 } else { 1 };
+    let leases = format!("SELECT id FROM tickwheel_nodes WHERE expires_at > {} / {unit}", dialect.now);
     if let nodes @ 1.. = db.query([Statement::plain(leases)], |_| ())?.len() {
         let reason = format!(
-            "the job tables have format version 1, which cannot be upgraded while a node of that version holds a lease \
-             ({nodes} found); shut them all down, or wait for the lease of one that died to run out"
+            "the job tables have format version {version}, which cannot be upgraded while a node of that version holds a \
+             lease ({nodes} found); shut them all down, or wait for the lease of one that died to run out"
         );
         return Err(Error::Database(Cause::text(reason, Retry::Later)));
     }
+    Ok(())
+}
 
+/// A node of version 2 that is still there, with no lease, cannot claim: the new column's check refuses that. A row
+/// that has an owner goes to the front of its queue, where the claimed rows of dead nodes are looked for.
+fn upgrade_from_2(db: &mut Transactor, dialect: &Dialect) -> Result<(), Error> {
+    db.execute(script(&format!(
+        "DELETE FROM tickwheel_nodes;
+         UPDATE tickwheel_jobs SET wakes_at = 0 WHERE owner IS NOT NULL;
+         DROP INDEX tickwheel_jobs_owned;
+         {};
+         {OWNERS}",
+        dialect.changes
+    )))
+}
+
+fn upgrade_from_1(db: &mut Transactor, dialect: &Dialect) -> Result<(), Error> {
     // Version 1 counted milliseconds. A job that had an owner is due at once, so that a node looks at where it stood.
     let nanoseconds = |column| {
         let (most, far) = (i64::MAX / 1_000_000, i64::MAX);
@@ -100,7 +125,7 @@ fn upgrade(db: &mut Transactor, dialect: &Dialect) -> Result<(), Error> {
         db.execute([Statement::each(insert_records(dialect), inputs)])?;
         match records.get(PAGE - 1) {
             Some((key, last, _)) => (id, number) = (key.id.to_string(), *last),
-            None => return db.execute(script("DROP TABLE tickwheel_old_history").chain(script(INDEXES))),
+            None => return db.execute(script("DROP TABLE tickwheel_old_history").chain(indexes())),
         }
     }
 }

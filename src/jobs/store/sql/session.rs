@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::jobs::error::Error;
+use crate::jobs::store::row::Address;
 
 /// A parameter. Nothing that a user wrote reaches the database in any other way.
 #[derive(Clone, PartialEq)]
@@ -10,6 +11,7 @@ pub(in crate::jobs::store) enum Value<'a> {
     Int(Option<i64>),
     Text(Option<Cow<'a, str>>),
     Bytes(Option<&'a [u8]>),
+    Address(Option<Address>),
 }
 
 /// SQL that runs for each of some inputs. `$1`, `$2` and so on are the values of one input.
@@ -111,11 +113,13 @@ pub(in crate::jobs::store) struct Dialect {
     pub insert: fn(into: &str, values: &str) -> String,
     /// As `insert`, unless the `key` is taken, which is the table's first two columns. It answers [`Answer::Unchanged`].
     pub insert_new: fn(into: &str, values: &str, key: &str) -> String,
-    /// Changes each input's row, which has the `key`, if it passes the `check`. It answers [`Answer::Changed`].
-    pub update: fn(table: &str, set: &str, key: &str, check: &str) -> String,
+    /// Changes each input's row, which is at the `address`, if it passes the `check`. It answers [`Answer::Changed`].
+    pub update: fn(table: &str, set: &str, address: &str, check: &str) -> String,
     /// A condition that holds for the rows that any input finds with `SELECT FROM table WHERE search`.
     pub among: fn(table: &str, search: &str) -> String,
 
+    /// The column that has a row's [`Address`].
+    pub address: &'static str,
     /// The database's clock, in Unix nanoseconds.
     pub now: &'static str,
     /// Whether that is another machine's clock.
@@ -126,17 +130,19 @@ pub(in crate::jobs::store) struct Dialect {
     pub skipping: &'static str,
     /// Waits for other transactions that have asked for a turn at `$1`, unless all writers take turns anyway.
     pub take_turn: Option<&'static str>,
-    /// Calls the listeners, if there can be any.
+    /// Tells the listeners the time `$1`, if there can be any.
     pub notify: Option<&'static str>,
 
     /// Gives a row if the table `tickwheel_format` exists.
     pub is_installed: &'static str,
-    /// Keeps nodes of version 1 from taking or renewing a lease.
+    /// Keeps nodes of an earlier version from taking or renewing a lease.
     pub lock_nodes: Option<&'static str>,
     /// Makes that table, which is the same in every version.
     pub format_table: &'static str,
     /// Makes the other tables and the view `tickwheel_all_jobs`, with semicolons between.
     pub tables: &'static str,
+    /// Makes the changes to those tables since version 2.
+    pub changes: &'static str,
     pub folding: Option<Folding>,
 }
 
@@ -144,9 +150,9 @@ pub(in crate::jobs::store) struct Dialect {
 /// `tickwheel_jobs` and is *folded* into that record, which then has a `spec`. A job that is changed later is
 /// unfolded for good, since it has no other first record.
 pub(in crate::jobs::store) struct Folding {
-    /// Folds each input's row, which has the `key`, if it passes the `check`. The record's `columns` get these `values`,
+    /// Folds each input's row, which is at the `address`, if it passes the `check`. The record's `columns` get these `values`,
     /// and the job this `revision` and `state`. It answers [`Answer::Changed`].
-    pub fold: fn(key: &str, check: &str, columns: &str, values: &str, revision_and_state: &str) -> String,
+    pub fold: fn(address: &str, check: &str, columns: &str, values: &str, revision_and_state: &str) -> String,
     /// `(id, shard)`: takes back a row that was just added, if that job is there already, folded. It gives the place.
     pub take_back: &'static str,
     /// `(id)`.

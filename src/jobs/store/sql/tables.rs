@@ -18,8 +18,8 @@ use super::session::{Answer, Columns, Dialect, Purpose, Session, Statement, Valu
 use super::transaction::Transactor;
 use crate::jobs::error::Error;
 use crate::jobs::record::{Cursor, Record, RecordQuery};
-use crate::jobs::store::connection::{Connection, Head, Peek, Queue, Swap};
-use crate::jobs::store::row::{Key, Lane, NodeId, Row, Write, next_revision};
+use crate::jobs::store::connection::{Claim, Connection, FRONT, Head, Peek, Queue, Swap, Taker};
+use crate::jobs::store::row::{Address, Key, Lane, NodeId, Row, Write, next_revision};
 
 /// A job's history is cut back to its bound once in this many records.
 const TRIM_EVERY: i64 = 64;
@@ -28,6 +28,7 @@ const TRIM_EVERY: i64 = 64;
 const LARGE_INSERT: usize = 500;
 
 const KEY: &str = "id = $1 AND shard = $2";
+const QUEUE: &str = "handler = $1 AND lane = $2";
 
 /// Whether a row of `tickwheel_jobs` has no pending command. As `NOT EXISTS` it could become a scan of all commands.
 const NO_COMMAND: &str = "(SELECT 1 FROM tickwheel_commands WHERE job_id = tickwheel_jobs.id LIMIT 1) IS NULL";
@@ -35,11 +36,8 @@ const NO_COMMAND: &str = "(SELECT 1 FROM tickwheel_commands WHERE job_id = tickw
 pub(in crate::jobs::store) struct Tables {
     db: Transactor,
     dialect: &'static Dialect,
-    /// Whether the transaction is to call the listeners.
-    announces: bool,
-    /// Where each queue began when this connection last looked. A claim starts there, because PostgreSQL keeps the
-    /// index entries of all the jobs before it until the next vacuum.
-    heads: BTreeMap<Queue, Timestamp>,
+    /// What the transaction is to tell the listeners.
+    announces: Option<Timestamp>,
     /// Whether every row of the last large insert was new.
     expects_new: bool,
 }
@@ -47,19 +45,35 @@ pub(in crate::jobs::store) struct Tables {
 impl Tables {
     pub fn on(session: impl Session + 'static) -> Box<dyn Connection> {
         let db = Transactor::new(Box::new(session));
-        Box::new(Tables { dialect: db.dialect(), db, announces: false, heads: BTreeMap::new(), expects_new: false })
+        Box::new(Tables { dialect: db.dialect(), db, announces: None, expects_new: false })
     }
 
-    fn select<'a, const N: usize>(
+    fn select<'a>(
         &self,
         query: &str,
-        inputs: impl IntoIterator<Item = [Value<'a>; N]>,
+        inputs: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>,
     ) -> Statement<'a> {
         Statement::each((self.dialect.select)(query), inputs)
     }
 
     fn delete(&self, table: &str, search: &str) -> String {
         format!("DELETE FROM {table} WHERE {}", (self.dialect.among)(table, search))
+    }
+
+    /// The address of the row that has a `key`.
+    fn address_of(&self, table: &str, key: &str) -> String {
+        format!("(SELECT {} FROM {table} WHERE {key} LIMIT 1)", self.dialect.address)
+    }
+
+    fn update(&self, table: &str, set: &str, key: &str, check: &str) -> String {
+        (self.dialect.update)(table, set, &self.address_of(table, key), check)
+    }
+
+    /// Those that have a job in a queue.
+    fn handlers(&mut self) -> Result<Vec<Arc<str>>, Error> {
+        let sql =
+            format!("{} SELECT value FROM found WHERE value IS NOT NULL", distinct("handler", "wakes_at IS NOT NULL"));
+        self.db.query([Statement::plain(sql)], |row| row.string(0).into())
     }
 
     fn take_turn(&self, name: String) -> Option<Statement<'static>> {
@@ -73,33 +87,45 @@ impl Tables {
 
     /// Changes the rows, and says for which of the `writes` it could.
     fn write_rows(&mut self, writes: &[Write], folds: &[bool]) -> Result<Vec<bool>, Error> {
+        let address = format!("coalesce($3, {})", self.address_of("tickwheel_jobs", KEY));
+        // Another row may have come to the address. `IS TRUE` keeps the planner from using the key's index for this.
         let check = format!(
-            "revision = $3 AND coalesce(owner = $4, owner IS NULL AND $4 IS NULL) AND ($5 = 0 OR {NO_COMMAND})"
+            "({KEY}) IS TRUE AND revision = $4 AND coalesce(owner = $5, owner IS NULL AND $5 IS NULL)
+             AND ($6 = 0 OR {NO_COMMAND})"
         );
         let condition = |write| {
-            let &Write { ref key, revision, held_by, starts, .. } = write;
-            let rest = [int(revision), Value::Int(held_by), int(starts), int(next_revision(revision))];
+            let &Write { ref key, address, revision, held_by, starts, .. } = write;
+            let rest = [
+                Value::Address(address),
+                int(revision),
+                Value::Int(held_by),
+                int(starts),
+                int(next_revision(revision)),
+            ];
             key_values(key).into_iter().chain(rest)
         };
         let (folded, updated): (Vec<usize>, Vec<usize>) = (0..writes.len()).partition(|&place| folds[place]);
         let mut made = vec![false; writes.len()];
         if !folded.is_empty() && !updated.is_empty() {
             // Two statements would take their locks out of order, and could deadlock with a call.
-            let lock = format!("SELECT 1 FROM tickwheel_jobs WHERE {KEY} {}", self.dialect.locking);
-            self.db.execute([self.select(&lock, writes.iter().map(|write| key_values(&write.key)))])?;
+            let lock = format!(
+                "SELECT 1 FROM tickwheel_jobs WHERE {} = {address} {}",
+                self.dialect.address, self.dialect.locking
+            );
+            self.db.execute([self.select(&lock, writes.iter().map(|write| condition(write).take(3)))])?;
         }
 
-        let mut set = "revision = $6, claimed_at = NULL, owner = $7, state = $8, lane = $9, wakes_at = $10, \
-                       counted_at = $11, ended_at = $12"
+        let mut set = "revision = $7, claimed_at = NULL, owner = $8, indexed_owner = $8, state = $9, lane = $10, \
+                       wakes_at = $11, counted_at = $12, ended_at = $13"
             .to_owned();
         if writes.iter().any(|write| write.definition.is_some()) {
-            set += ", handler = coalesce($13, handler), job_group = CASE WHEN $13 IS NULL THEN job_group ELSE $14 END, \
-                    spec = coalesce($15, spec), payload = coalesce($16, payload)";
+            set += ", handler = coalesce($14, handler), job_group = CASE WHEN $14 IS NULL THEN job_group ELSE $15 END, \
+                    spec = coalesce($16, spec), payload = coalesce($17, payload)";
         }
         let inputs = updated.iter().map(|&place| &writes[place]).map(|write| {
             condition(write).chain(progress_values(&write.progress)).chain(definition_values(write.definition.as_ref()))
         });
-        let update = Statement::each((self.dialect.update)("tickwheel_jobs", &set, KEY, &check), inputs);
+        let update = Statement::each((self.dialect.update)("tickwheel_jobs", &set, &address, &check), inputs);
         self.db.change([update.answering(Answer::Changed)], |row| made[updated[place(row)]] = true)?;
 
         if let Some(folding) = &self.dialect.folding {
@@ -110,8 +136,8 @@ impl Tables {
                 let record = record_values(&write.key, *number, record, unicode).into_iter().skip(2);
                 condition(write).chain([text(&write.progress.state)]).chain(record)
             });
-            let values = format!("$1, $2, {}", parameters(RECORD, 6).splitn(3, ", ").last().unwrap_or_default());
-            let fold = Statement::each((folding.fold)(KEY, &check, RECORD, &values, "$6, $7"), inputs);
+            let values = format!("$1, $2, {}", parameters(RECORD, 7).splitn(3, ", ").last().unwrap_or_default());
+            let fold = Statement::each((folding.fold)(&address, &check, RECORD, &values, "$7, $8"), inputs);
             self.db.change([fold.answering(Answer::Changed)], |row| made[folded[place(row)]] = true)?;
         }
         Ok(made)
@@ -134,19 +160,35 @@ fn distinct(column: &str, indexed: &str) -> String {
     )
 }
 
+/// An input for each of the handlers' queues: what [`QUEUE`] needs, and then the `rest`.
+fn each_queue<'a, const N: usize>(
+    handlers: &'a [Arc<str>],
+    rest: [Value<'a>; N],
+) -> impl Iterator<Item = impl Iterator<Item = Value<'a>>> {
+    let queues = handlers.iter().flat_map(|handler| Lane::ALL.map(|lane| [text(handler), int(lane as i64)]));
+    queues.map(move |queue| queue.into_iter().chain(rest.clone()))
+}
+
+/// The [`FRONT`] of a [`QUEUE`], as a table.
+fn front() -> String {
+    format!(
+        "(SELECT * FROM tickwheel_jobs WHERE {QUEUE} AND wakes_at IS NOT NULL ORDER BY wakes_at LIMIT {FRONT}) front"
+    )
+}
+
 fn lease_values(node: NodeId, about: &str, lease: Duration) -> [Value<'_>; 3] {
     [int(node), text(about), int(lease.as_nanos())]
 }
 
 impl Connection for Tables {
     fn begin(&mut self) -> Result<(), Error> {
-        self.announces = false;
+        self.announces = None;
         self.db.begin(Purpose::Write);
         Ok(())
     }
 
     fn commit(&mut self) -> Result<(), Error> {
-        self.db.commit(self.dialect.notify.filter(|_| self.announces).map(Statement::plain))
+        self.db.commit(self.dialect.notify.zip(self.announces).map(|(sql, from)| Statement::once(sql, [time(from)])))
     }
 
     fn roll_back(&mut self) {
@@ -210,7 +252,9 @@ impl Connection for Tables {
             progress.ended_at.is_some() && progress.counted_at.is_none() && matches!(records[..], [(1, _)])
         };
         let folds: Vec<_> = writes.iter().map(|write| can_fold && ends_at_once(write)).collect();
-        if alone {
+        // One statement is a transaction by itself, and that saves a round trip.
+        let only_folds = !folds.contains(&false) && writes.iter().all(|write| write.commands.is_empty());
+        if alone && !only_folds {
             self.db.begin(Purpose::Write);
         }
         let made = self.write_rows(writes, &folds)?;
@@ -236,84 +280,106 @@ impl Connection for Tables {
         Ok(made)
     }
 
-    fn announce(&mut self) -> Result<(), Error> {
-        self.announces = true;
+    fn announce(&mut self, from: Timestamp) -> Result<(), Error> {
+        self.announces = Some(from);
         if self.db.is_inside() { Ok(()) } else { self.commit() }
     }
 
-    fn claim(&mut self, node: NodeId, now: Timestamp, queues: &[(Queue, usize)]) -> Result<Vec<Row>, Error> {
+    fn claim(&mut self, node: NodeId, now: Timestamp, claims: &[Claim], take: Taker) -> Result<(), Error> {
         let due = format!(
-            "handler = $3 AND lane = $4 AND wakes_at BETWEEN $6 AND $2
+            "handler = $3 AND lane = $4 AND wakes_at BETWEEN $6 AND $2 AND owner IS NULL
              AND (NOT EXISTS (SELECT 1 FROM tickwheel_commands) OR {NO_COMMAND})
              ORDER BY wakes_at LIMIT $5 {}",
             self.dialect.skipping
         );
         let sql = format!(
-            "UPDATE tickwheel_jobs
-             SET owner = $1, claimed_at = $2, wakes_at = NULL, counted_at = NULL, revision = (revision & {}) + 1
-             WHERE EXISTS (SELECT 1 FROM tickwheel_nodes WHERE id = $1) AND {} RETURNING {ROW}",
+            "UPDATE tickwheel_jobs SET owner = $1, claimed_at = $2, revision = (revision & {}) + 1
+             WHERE EXISTS (SELECT 1 FROM tickwheel_nodes WHERE id = $1) AND {} RETURNING {ROW}, {}",
             i64::MAX >> 1,
             (self.dialect.among)("tickwheel_jobs", &due),
+            self.dialect.address,
         );
-        let inputs = queues.iter().map(|(queue, limit)| {
-            let head = self.heads.get(queue).copied().unwrap_or(Timestamp::MIN);
-            [int(node), time(now), text(&queue.handler), int(queue.lane as i64), int(*limit), time(head)]
+        let inputs = claims.iter().map(|Claim { queue, from, limit }| {
+            [int(node), time(now), text(&queue.handler), int(queue.lane as i64), int(*limit), time(*from)]
         });
-        self.db.change([Statement::each(sql, inputs)], read_row)
+        let after_row = ROW.split(',').count();
+        self.db
+            .change([Statement::each(sql, inputs)], |row| take(read_row(row), Address(row.number(after_row))))
+            .map(drop)
     }
 
-    fn queues(&mut self, handlers: Option<&[Arc<str>]>, now: Timestamp, count_to: usize) -> Result<Vec<Head>, Error> {
+    fn queues(
+        &mut self,
+        handlers: Option<&[Arc<str>]>,
+        from: Timestamp,
+        now: Timestamp,
+        count_to: usize,
+    ) -> Result<Vec<Head>, Error> {
         let Some(handlers) = handlers else {
-            let sql = format!(
-                "{} SELECT value FROM found WHERE value IS NOT NULL",
-                distinct("handler", "wakes_at IS NOT NULL")
-            );
-            let all = self.db.query([Statement::plain(sql)], |row| row.string(0).into())?;
-            return self.queues(Some(&all), now, count_to);
+            let all = self.handlers()?;
+            return self.queues(Some(&all), from, now, count_to);
         };
-        let queue = "FROM tickwheel_jobs WHERE handler = $1 AND lane = $2 AND wakes_at IS NOT NULL";
+        let waiting = format!("FROM tickwheel_jobs WHERE {QUEUE} AND owner IS NULL AND wakes_at");
         let head = format!(
-            "SELECT handler, lane, wakes_at, (SELECT count(*) FROM (SELECT 1 {queue} AND wakes_at <= $3 LIMIT $4) due)
-             {queue} ORDER BY wakes_at LIMIT 1"
+            "SELECT handler, lane, wakes_at,
+                 (SELECT count(*) FROM (SELECT 1 {waiting} BETWEEN head.wakes_at AND $4 LIMIT $5) due)
+             FROM (SELECT handler, lane, wakes_at {waiting} >= $3 ORDER BY wakes_at LIMIT 1) head"
         );
-        let inputs = handlers
-            .iter()
-            .flat_map(|handler| Lane::ALL.map(|lane| [text(handler), int(lane as i64), time(now), int(count_to)]));
-        let heads = self.db.query([self.select(&head, inputs)], |row| Head {
+        let inputs = each_queue(handlers, [time(from), time(now), int(count_to)]);
+        self.db.query([self.select(&head, inputs)], |row| Head {
             queue: Queue { handler: row.string(0).into(), lane: row.lane(1) },
             wake_at: row.time(2).unwrap_or_default(),
             due: row.number(3) as usize,
-        })?;
-        self.heads = heads.iter().map(|head| (head.queue.clone(), head.wake_at)).collect();
-        Ok(heads)
+        })
     }
 
-    fn load(&mut self) -> Result<Vec<(String, usize)>, Error> {
-        let sql = format!(
+    fn load(&mut self, handlers: &[Arc<str>], now: Timestamp) -> Result<Vec<usize>, Error> {
+        let claimed =
+            format!("SELECT $1 AS handler, count(owner) FROM tickwheel_jobs WHERE {QUEUE} AND wakes_at <= $3");
+        let written = format!(
             "{} SELECT handler, count(*) FROM tickwheel_jobs
-             WHERE owner IS NOT NULL AND owner IN (SELECT value FROM found) GROUP BY handler",
-            distinct("owner", "owner IS NOT NULL")
+             WHERE indexed_owner IS NOT NULL AND indexed_owner IN (SELECT value FROM found) GROUP BY handler",
+            distinct("indexed_owner", "indexed_owner IS NOT NULL")
         );
-        self.db.query([Statement::plain(sql)], |row| (row.string(0), row.number(1) as usize))
+        let both = [self.select(&claimed, each_queue(handlers, [time(now)])), Statement::plain(written)];
+        let counts = self.db.query(both, |row| (row.string(0), row.number(1) as usize))?;
+        let load = |handler: &str| counts.iter().filter(|(of, _)| of == handler).map(|(_, count)| count).sum();
+        Ok(handlers.iter().map(|handler| load(handler)).collect())
     }
 
-    fn owned(&mut self, node: NodeId) -> Result<Vec<(Key, i64)>, Error> {
-        let sql = "SELECT id, shard, revision FROM tickwheel_jobs WHERE owner = $1";
-        self.db.query([Statement::once(sql, [int(node)])], |row| (row.key(), row.number(2)))
+    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error> {
+        let (handlers, select) = (self.handlers()?, "SELECT id, shard, revision FROM");
+        let front = format!("{select} {} WHERE owner = $3", front());
+        let searches = [
+            self.select(&front, each_queue(&handlers, [int(node)])),
+            Statement::once(
+                format!("{select} tickwheel_jobs WHERE counted_at > $2 AND owner = $1"),
+                [int(node), time(counted_after)],
+            ),
+            Statement::once(format!("{select} tickwheel_jobs WHERE indexed_owner = $1"), [int(node)]),
+        ];
+        let owned = self.db.query(searches, |row| (row.key(), row.number(2)))?;
+        Ok(BTreeMap::from_iter(owned).into_iter().collect())
     }
 
     fn stranded(&mut self, counted_after: Timestamp, limit: usize) -> Result<Vec<Row>, Error> {
-        let orphans = format!(
-            "{} SELECT {ROW} FROM tickwheel_jobs WHERE owner IS NOT NULL
-             AND owner IN (SELECT value FROM found WHERE value NOT IN (SELECT id FROM tickwheel_nodes)) LIMIT $1",
-            distinct("owner", "owner IS NOT NULL")
+        let (handlers, unregistered) = (self.handlers()?, "NOT IN (SELECT id FROM tickwheel_nodes)");
+        let front = format!("SELECT {ROW} FROM {} WHERE owner IS NOT NULL AND owner {unregistered} LIMIT $3", front());
+        let ahead = format!(
+            "SELECT {ROW} FROM tickwheel_jobs WHERE counted_at > $2 AND (owner IS NULL OR owner {unregistered}) LIMIT $1"
         );
-        // The plus keeps SQLite off the index of owners.
-        let ahead = format!("SELECT {ROW} FROM tickwheel_jobs WHERE counted_at > $2 AND +owner IS NULL LIMIT $1");
-        let both = [orphans, ahead].map(|sql| Statement::once(sql, [int(limit), time(counted_after)]));
-        let mut rows = self.db.query(both, read_row)?;
-        rows.truncate(limit);
-        Ok(rows)
+        let written = format!(
+            "{} SELECT {ROW} FROM tickwheel_jobs WHERE indexed_owner IS NOT NULL
+             AND indexed_owner IN (SELECT value FROM found WHERE value {unregistered}) LIMIT $1",
+            distinct("indexed_owner", "indexed_owner IS NOT NULL")
+        );
+        let searches = [
+            self.select(&front, each_queue(&handlers, [int(limit)])),
+            Statement::once(ahead, [int(limit), time(counted_after)]),
+            Statement::once(written, [int(limit)]),
+        ];
+        let rows = self.db.query(searches, read_row)?.into_iter().map(|row| (row.key.clone(), row));
+        Ok(BTreeMap::from_iter(rows).into_values().take(limit).collect())
     }
 
     fn page(&mut self, id: &str, limit: usize) -> Result<Vec<Row>, Error> {
@@ -344,13 +410,16 @@ impl Connection for Tables {
         let keep =
             (self.dialect.insert)("tickwheel_refused_commands", &format!("$1, {command}, {}, $2", self.dialect.now));
         let unicode = self.db.is_unicode();
-        let closed = applied.iter().chain(refused.iter().map(|(number, _)| number));
+        let closed: Vec<_> = applied.iter().chain(refused.iter().map(|(number, _)| number)).collect();
+        // A gap may be a command that has yet to commit.
+        let ranges = closed.chunk_by(|a, b| a.checked_add(1) == Some(**b));
+        let ranges = ranges.map(|numbers| [int(*numbers[0]), int(*numbers[numbers.len() - 1])]);
         self.db.execute([
             Statement::each(
                 keep,
                 refused.iter().map(|(number, reason)| [int(*number), free_text(Some(reason), unicode)]),
             ),
-            Statement::each(self.delete("tickwheel_commands", "number = $1"), closed.map(|&number| [int(number)])),
+            Statement::each(self.delete("tickwheel_commands", "number BETWEEN $1 AND $2"), ranges),
         ])
     }
 
@@ -375,7 +444,7 @@ impl Connection for Tables {
         let latest = format!("{} + $2", self.dialect.now);
         let (set, check) = (format!("expires_at = {latest}"), format!("expires_at > {latest}"));
         let inputs = leases.iter().map(|(node, lease)| [int(*node), int(lease.as_nanos())]);
-        self.db.execute([Statement::each((self.dialect.update)("tickwheel_nodes", &set, "id = $1", &check), inputs)])
+        self.db.execute([Statement::each(self.update("tickwheel_nodes", &set, "id = $1", &check), inputs)])
     }
 
     fn deregister(&mut self, node: NodeId) -> Result<(), Error> {
@@ -402,7 +471,7 @@ impl Connection for Tables {
         let add = (self.dialect.insert)("tickwheel_values", "$1, $2") + " ON CONFLICT DO NOTHING";
         let new = swaps.iter().filter(|swap| swap.old.is_none()).map(|swap| [text(&swap.name), text(&swap.new)]);
         self.db.execute([Statement::each(add, new)])?;
-        let set = (self.dialect.update)("tickwheel_values", "value = $2", "name = $1", "value = $3");
+        let set = self.update("tickwheel_values", "value = $2", "name = $1", "value = $3");
         let changed =
             swaps.iter().filter_map(|swap| Some([text(&swap.name), text(&swap.new), text(swap.old.as_ref()?)]));
         self.db.execute([Statement::each(set, changed)])

@@ -1,0 +1,67 @@
+//! A claim leaves its row in the queue, where no index leads to it from its owner.
+
+use crate::world::*;
+
+/// More jobs than are searched at the front of a queue.
+fn many(handler: &str, time: f64) -> impl Iterator<Item = Job> {
+    (0..300).map(move |number| once(&format!("other {number}"), handler, time))
+}
+
+on_both_stores! {
+    fn a_dead_nodes_run_is_repeated_once_the_older_jobs_that_were_put_ahead_of_it_have_run(world: &World) {
+        let (dead, client) = (world.node(), world.client());
+        dead.put(once("job", "held", 0)).unwrap();
+        world.settle();
+        world.kill(&dead);
+        client.put_all(many("held", -1.0)).unwrap();
+        let _node = world.node_with(&[], |builder| builder.handler("held", |_| Ok(())));
+        world.run_to(2);
+        assert_eq!(client.story("job"), ["0 interrupted", "0 succeeded"]);
+    }
+
+    fn a_run_that_lasted_is_found_wherever_it_was_in_its_queue(world: &World) {
+        let (dead, client) = (world.node(), world.client());
+        dead.put(once("job", "held", 0)).unwrap();
+        world.run_to(1);
+        world.kill(&dead);
+        client.put_all(many("held", -1.0)).unwrap();
+        world.run_to(3);
+        assert_eq!(client.story("job"), ["0 interrupted"]);
+    }
+
+    fn a_dead_nodes_run_that_a_step_back_has_left_in_the_future_is_found(world: &World) {
+        let (dead, client) = (world.node(), world.client());
+        dead.put(every("job", "held", 60).start_at(at(0))).unwrap();
+        world.settle();
+        world.kill(&dead);
+        client.put_all(many("held", -HOUR)).unwrap();
+        world.set_clock(-DAY);
+        world.run_to(2.0 - DAY);
+        assert_eq!(client.story("job"), ["0 interrupted"]);
+    }
+
+    fn a_run_is_recorded_although_its_row_has_moved(world: &World) {
+        let node = world.node();
+        node.put_all([once("a", "quick", 0), once("b", "held", 0), once("c", "quick", 9)]).unwrap();
+        world.settle();
+        world.database.sql(if world.database.address.contains("://") { "VACUUM FULL tickwheel_jobs" } else { "VACUUM" });
+        world.release();
+        assert_eq!([node.story("b"), node.story("c")], [vec!["0 succeeded"], vec![]]);
+    }
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn postgres_adds_nothing_to_its_indexes_for_a_claim() {
+    let world = World::new(crate::database::Database::postgres());
+    let node = world.node();
+    node.put_all(many("quick", 0.0)).unwrap();
+    world.settle();
+    // A session reports its counts when it ends, if not before.
+    node.shutdown().unwrap();
+    drop(node);
+    let counts = "pg_stat_user_tables WHERE relid = 'tickwheel_jobs'::regclass";
+    wait_until(|| world.database.count(&format!("{counts} AND n_tup_upd = 300")) == 1);
+    assert_eq!(world.database.count(&format!("{counts} AND n_tup_hot_upd = 300")), 1);
+}
