@@ -20,7 +20,8 @@
 //! ```
 
 // `loom-tests` compiles this file too, and its unit tests must not run there, outside a model.
-#![cfg(not(all(tickwheel_loom, test)))]
+// A plain `cfg` would show as a badge on every page of the docs.
+#![cfg_attr(tickwheel_loom, cfg(not(test)))]
 #![cfg_attr(not(any(feature = "std", test)), no_std)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
