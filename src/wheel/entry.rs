@@ -111,3 +111,9 @@ pub(super) trait Entries {
         self.linked_mut(index).location = location.pack();
     }
 }
+
+/// Starts to bring `address` into cache. It need not be valid.
+#[inline(always)]
+pub(super) fn prefetch<T>(address: *const T) {
+    branches::prefetch_read_data::<T, 0>(address);
+}

@@ -13,6 +13,8 @@
 //! So timers with one tick are in order of age if they are taken from the tree, the ring, the heap's far-off ones,
 //! level 0 and the heap's overdue ones, in that order.
 
+use core::hint::cold_path;
+
 use super::entry::{Entries, Location, PackedLocation};
 use super::levels::{Levels, NEVER, Relink};
 use super::overflow::Overflow;
@@ -23,6 +25,8 @@ use super::tournament::{self, Tournament};
 pub(super) struct Links {
     levels: Levels,
     front: Front,
+    /// The earlier of the levels' next event and the heap's. Whatever can change those works this out again.
+    beyond_front: u64,
 }
 
 /// All but the levels, which lend themselves to it while they cascade.
@@ -64,19 +68,30 @@ enum Advance {
 }
 
 impl Front {
-    /// Links a timer for `tick` in the ring, the tree or the levels, or returns `None` if it is too far off.
+    /// Links a timer that is due before any in the levels or the heap, if the ring or the tree has a place ready.
     #[inline(always)]
-    fn try_link(&mut self, levels: &mut Levels, tick: u64, index: u32, fits_a_slot: bool) -> Option<Location> {
-        let in_front = if tick >= levels.next_event().min(self.heap.first_tick()) {
-            None
-        } else if tick - levels.cursor() < ring::TICKS as u64 {
-            self.ring.insert(tick, index).map(Location::Ring)
+    fn try_insert(&mut self, cursor: u64, tick: u64, index: u32) -> Option<Location> {
+        if tick - cursor < ring::TICKS as u64 {
+            self.ring.try_insert(tick, index).map(Location::Ring)
         } else if self.tree_cancels < MOST_TREE_CANCELS {
-            self.tree.try_insert(levels.cursor(), tick, index).map(Location::Leaf)
+            self.tree.try_insert(cursor, tick, index).map(Location::Leaf)
         } else {
             None
-        };
-        if in_front.is_some() || !fits_a_slot { in_front } else { levels.insert(tick, index).map(Location::Cell) }
+        }
+    }
+
+    /// Links a timer for `tick` in the ring, the tree or the levels. If it returns `None`, the heap must take it.
+    #[inline(always)]
+    fn try_link(&mut self, levels: &mut Levels, tick: u64, index: u32, fits_a_slot: bool) -> Option<Location> {
+        if tick < levels.next_event().min(self.heap.first_tick()) {
+            if tick - levels.cursor() < ring::TICKS as u64 {
+                self.ring.make_room_for(tick);
+            }
+            if let Some(location) = self.try_insert(levels.cursor(), tick, index) {
+                return Some(location);
+            }
+        }
+        if fits_a_slot { levels.insert(tick, index).map(Location::Cell) } else { None }
     }
 }
 
@@ -91,9 +106,9 @@ impl Relink for Front {
     }
 
     #[inline(always)]
-    fn try_link_near(&mut self, next_event: u64, index: u32, entries: &mut impl Entries) -> bool {
+    fn try_link_near(&mut self, end: u64, index: u32, entries: &mut impl Entries) -> bool {
         let entry = entries.linked_mut(index);
-        let is_first = entry.deadline < next_event.min(self.heap.first_tick());
+        let is_first = entry.deadline < end.min(self.heap.first_tick());
         let cell = if is_first { self.ring.try_insert(entry.deadline, index) } else { None };
         cell.map(|cell| entry.location = Location::Ring(cell).pack()).is_some()
     }
@@ -102,19 +117,16 @@ impl Relink for Front {
 impl Links {
     pub(super) fn new(now: u64) -> Self {
         let front = Front { tree: Tournament::new(now), ring: Ring::new(), heap: Overflow::new(), tree_cancels: 0 };
-        Links { levels: Levels::new(now), front }
+        Links { levels: Levels::new(now), front, beyond_front: NEVER }
     }
 
-    /// Links a timer at time `now`, if a slot or the ring has a cell ready for it.
+    /// Links a timer at time `now`, if a place is ready for it.
     #[inline(always)]
     pub(super) fn try_link(&mut self, deadline: u64, now: u64, index: u32) -> Option<PackedLocation> {
-        // A slot that has room is occupied, so the timer cannot be due before everything in the levels.
-        if let Some(cell) = self.levels.try_insert(now, deadline, index) {
-            return Some(Location::Cell(cell).pack());
-        }
-        let is_near = deadline > now && deadline - self.levels.cursor() < ring::TICKS as u64;
-        if is_near && deadline < self.next_beyond_front() {
-            self.front.ring.try_insert(deadline, index).map(|cell| Location::Ring(cell).pack())
+        if deadline >= self.beyond_front {
+            self.levels.try_insert(now, deadline, index).map(|cell| Location::Cell(cell).pack())
+        } else if deadline > now {
+            self.front.try_insert(self.levels.cursor(), deadline, index).map(Location::pack)
         } else {
             None
         }
@@ -123,18 +135,20 @@ impl Links {
     /// Links a timer whose deadline has just been set, at time `now`.
     #[inline(never)]
     pub(super) fn link(&mut self, index: u32, deadline: u64, now: u64, entries: &mut impl Entries) {
-        let (Links { levels, front }, tick) = (self, deadline.max(now));
+        let (Links { levels, front, .. }, tick) = (&mut *self, deadline.max(now));
         levels.extend_level_one(tick);
         // A deadline that has passed sorts as `now`. A cascade would forget that, since it sees only the deadline, and
         // level 0 would put the timer ahead of those that were overdue before it and wait in the heap.
         let fits_a_slot = deadline > now || (levels.cursor() == now && front.heap.first_tick() > now);
-        let Some(location) = front.try_link(levels, tick, index, fits_a_slot) else {
-            return front.heap.push(tick, !fits_a_slot, index, entries);
-        };
-        entries.set_location(index, location);
-        if let Location::Cell(cell) = location {
-            levels.tidy_after(cell, deadline, entries);
+        if let Some(location) = front.try_link(levels, tick, index, fits_a_slot) {
+            entries.set_location(index, location);
+            if let Location::Cell(cell) = location {
+                levels.tidy_after(cell, deadline, entries);
+            }
+        } else {
+            front.heap.push(tick, !fits_a_slot, index, entries);
         }
+        self.update_beyond_front();
     }
 
     /// Links a timer again whose old `tick` has come up.
@@ -150,6 +164,7 @@ impl Links {
     #[inline(never)]
     fn relink(&mut self, index: u32, entries: &mut impl Entries) {
         self.front.relink(&mut self.levels, index, entries);
+        self.update_beyond_front();
     }
 
     /// It is a little faster if it is told that the timer `is_newest`.
@@ -169,6 +184,7 @@ impl Links {
             self.front.tree.remove(leaf);
         } else if let Location::Heap(position) = location.unpack() {
             self.front.heap.remove(position, entries);
+            self.update_beyond_front();
         }
     }
 
@@ -176,16 +192,13 @@ impl Links {
     #[inline(always)]
     pub(super) fn take(&mut self, head: Head, entries: &mut impl Entries) {
         match head.location {
-            Location::Cell(cell) => self.levels.remove(cell, false),
-            Location::Ring(cell) => {
-                self.front.ring.remove(cell);
-                self.front.ring.skip_empty_ticks();
-            }
+            Location::Cell(cell) => self.levels.take(cell),
+            Location::Ring(_) => self.front.ring.remove_first(),
             Location::Leaf(leaf) => {
                 self.front.tree_cancels = self.front.tree_cancels.saturating_sub(2);
                 self.front.tree.remove(leaf);
             }
-            Location::Heap(position) => self.front.heap.remove(position, entries),
+            Location::Heap(_) => self.unlink_from_tree_or_heap(head.location.pack(), entries),
         }
     }
 
@@ -193,29 +206,34 @@ impl Links {
     #[inline(always)]
     pub(super) fn step(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
         let found = |tick, location, index| Step::Found(Head { index, tick, location });
-        if let Some((cell, index)) = self.levels.first_due()
-            && self.levels.cursor() <= limit
-        {
-            return found(self.levels.cursor(), Location::Cell(cell), index);
+        let (Front { tree, ring, .. }, beyond_front) = (&mut self.front, self.beyond_front);
+        // An empty tree or ring gives its first tick as `NEVER`.
+        if ring.first_tick() <= limit {
+            if ring.first_tick() < tree.first_tick() && ring.first_tick() <= beyond_front {
+                let Some((cell, index)) = ring.first() else {
+                    ring.skip_empty_ticks();
+                    return Step::Moved(0);
+                };
+                return found(ring.first_tick(), Location::Ring(cell), index);
+            }
+            cold_path();
         }
-        let beyond_front = self.next_beyond_front();
-        let Front { tree, ring, .. } = &mut self.front;
-        // An empty tree or ring gives its first tick as `NEVER`, which is never less than the other's.
-        let last = limit.min(beyond_front);
-        if ring.first_tick() <= last && ring.first_tick() < tree.first_tick() {
-            let Some((cell, index)) = ring.first() else {
-                ring.skip_empty_ticks();
-                return Step::Moved(0);
-            };
-            found(ring.first_tick(), Location::Ring(cell), index)
-        } else if tree.first_tick() <= last && tree.first_tick() != NEVER {
-            let (leaf, index) = tree.first();
-            found(tree.first_tick(), Location::Leaf(leaf), index)
-        } else if beyond_front > limit {
+        if tree.first_tick() <= limit {
+            if tree.first_tick() <= beyond_front.min(NEVER - 1) {
+                let (leaf, index) = tree.first();
+                return found(tree.first_tick(), Location::Leaf(leaf), index);
+            }
+            cold_path();
+        }
+        if beyond_front > limit {
             self.levels.skip_to(limit);
             Step::NothingDue
+        } else if let Some((cell, index)) = self.levels.first_due() {
+            found(beyond_front, Location::Cell(cell), index)
         } else {
-            match self.advance_to(beyond_front, entries) {
+            let advance = self.advance_to(beyond_front, entries);
+            self.update_beyond_front();
+            match advance {
                 Advance::Moved(timers) => Step::Moved(timers),
                 Advance::Heap(index) => found(beyond_front, Location::Heap(0), index),
                 Advance::End => Step::NothingDue,
@@ -246,7 +264,9 @@ impl Links {
     #[inline(never)]
     fn cascade(&mut self, entries: &mut impl Entries) -> usize {
         let moved = self.levels.cascade(entries, &mut self.front);
-        self.front.tree_cancels = self.front.tree_cancels.saturating_sub(moved);
+        if moved <= tournament::CAPACITY {
+            self.front.tree_cancels = self.front.tree_cancels.saturating_sub(moved);
+        }
         1 + moved
     }
 
@@ -256,14 +276,14 @@ impl Links {
     }
 
     #[inline(always)]
-    fn next_beyond_front(&self) -> u64 {
-        self.levels.next_event().min(self.front.heap.first_tick())
+    fn update_beyond_front(&mut self) {
+        self.beyond_front = self.levels.next_event().min(self.front.heap.first_tick());
     }
 
     /// No later than the first tick on which a step finds something to do.
     #[inline(always)]
     pub(super) fn next_event(&self) -> u64 {
-        self.front.tree.first_tick().min(self.front.ring.first_tick()).min(self.next_beyond_front())
+        self.front.tree.first_tick().min(self.front.ring.first_tick()).min(self.beyond_front)
     }
 
     /// Records that the entry which is linked at `location` now has this `index`.
@@ -291,9 +311,10 @@ impl Links {
     pub(super) fn shrink_to_fit(&mut self, entries: &mut impl Entries) {
         self.front.tree.shrink_to_fit();
         self.front.ring.shrink_to_fit();
-        self.front.heap.shrink(0);
+        self.front.heap.shrink_to_fit();
         if entries.len() == 0 {
             self.levels = Levels::new(self.levels.cursor());
+            self.update_beyond_front();
         } else {
             self.levels.shrink(0, usize::MAX, entries);
         }
@@ -345,7 +366,6 @@ impl Links {
     /// Frees memory beyond what `kept` timers need, but only about `most` timers' worth of it.
     pub(super) fn trim(&mut self, kept: usize, most: usize, entries: &mut impl Entries) {
         self.levels.shrink(kept, most, entries);
-        self.front.heap.shrink(kept);
     }
 }
 
@@ -355,6 +375,7 @@ impl Links {
     pub(super) fn check(&self, now: u64, entries: &impl Entries) {
         let (Front { tree, ring, .. }, cursor) = (&self.front, self.levels.cursor());
         assert!(cursor <= now);
+        assert_eq!(self.beyond_front, self.levels.next_event().min(self.front.heap.first_tick()));
         assert_eq!(tree.first_tick(), tree.iter().map(|(tick, ..)| tick).min().unwrap_or(NEVER));
         assert!(ring.first_tick() >= cursor);
         assert!(ring.iter().all(|(tick, ..)| tick - cursor < ring::TICKS as u64));

@@ -4,7 +4,9 @@
 //! orders it by its tick: [`links`] says which, and is the place to start reading. docs/architecture.md follows one
 //! timer through.
 
+mod blocks;
 mod entry;
+mod flat;
 mod forwarding;
 mod key;
 mod levels;
@@ -17,7 +19,6 @@ mod pages;
 mod plain;
 mod queue;
 mod ring;
-mod slab;
 #[cfg(test)]
 mod tests;
 mod tournament;

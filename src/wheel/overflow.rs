@@ -1,7 +1,6 @@
 //! A binary heap for the timers that no slot can take. Entries know their position, so cancelling really removes.
 
-use alloc::vec::Vec;
-
+use super::blocks::Blocks;
 use super::entry::{Entries, Location};
 
 #[derive(Clone, Copy)]
@@ -21,7 +20,7 @@ impl Node {
 }
 
 pub(super) struct Overflow {
-    nodes: Vec<Node>,
+    nodes: Blocks<Node>,
     arrivals: u64,
     /// The first node's tick, or `u64::MAX`: one comparison tells the hot path that the heap is not involved.
     first_tick: u64,
@@ -29,7 +28,7 @@ pub(super) struct Overflow {
 
 impl Overflow {
     pub(super) fn new() -> Self {
-        Overflow { nodes: Vec::new(), arrivals: 0, first_tick: u64::MAX }
+        Overflow { nodes: Blocks::new(), arrivals: 0, first_tick: u64::MAX }
     }
 
     #[inline(always)]
@@ -39,18 +38,15 @@ impl Overflow {
 
     #[inline]
     pub(super) fn first(&self) -> Option<Node> {
-        self.nodes.first().copied()
+        self.nodes.get(0).copied()
     }
 
     pub(super) fn set_index(&mut self, position: u32, index: u32) {
         self.nodes[position as usize].index = index;
     }
 
-    /// Frees the spare room, once there is more than the present timers and `kept` others would fill.
-    pub(super) fn shrink(&mut self, kept: usize) {
-        if self.nodes.capacity() > 2 * self.nodes.len() + kept {
-            self.nodes.shrink_to_fit();
-        }
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.nodes.shrink();
     }
 
     #[inline(never)]
@@ -67,7 +63,7 @@ impl Overflow {
         let last = self.nodes.pop().expect("the position is in the heap");
         if position < self.nodes.len() {
             self.sift(position, last, entries);
-        } else if self.nodes.is_empty() {
+        } else if position == 0 {
             self.first_tick = u64::MAX;
         }
     }
@@ -76,7 +72,7 @@ impl Overflow {
     #[cfg(feature = "std")]
     pub(super) fn due_by(&self, tick: u64) -> impl Iterator<Item = u32> {
         let is_due = move |&position: &usize| self.nodes.get(position).is_some_and(|node| node.tick <= tick);
-        let mut pending = Vec::from_iter(Some(0).filter(is_due));
+        let mut pending = alloc::vec::Vec::from_iter(Some(0).filter(is_due));
         core::iter::from_fn(move || {
             let position = pending.pop()?;
             pending.extend([2 * position + 1, 2 * position + 2].into_iter().filter(is_due));
@@ -112,7 +108,8 @@ impl Overflow {
     /// Checks every invariant by brute force, and returns the number of timers.
     #[cfg(test)]
     pub(super) fn check(&self, entries: &impl Entries) -> usize {
-        for (position, node) in self.nodes.iter().enumerate() {
+        for position in 0..self.nodes.len() {
+            let node = &self.nodes[position];
             assert_eq!(entries.linked(node.index).location.unpack(), Location::Heap(position as u32));
             assert!(!node.precedes(&self.nodes[position.saturating_sub(1) / 2]));
         }

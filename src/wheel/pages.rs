@@ -6,8 +6,8 @@ use core::cmp::Reverse;
 use core::mem;
 
 use super::entry::{Entries, Entry, FULL, MAX_TIMERS};
+use super::flat::Flat;
 use super::key::Key;
-use super::slab::Slab;
 
 /// The entries in one page, which is as much as one long-lived timer can keep from being freed.
 pub(super) const PAGE: usize = 256;
@@ -16,7 +16,7 @@ const NO_PAGE: usize = usize::MAX;
 /// A new entry takes the lowest page with room. So after a burst, ordinary traffic gathers in the first pages, and
 /// each of the others is freed when the last of the burst's timers leaves it.
 pub(super) struct Pages<T> {
-    pages: Vec<Slab<T>>,
+    pages: Vec<Flat<T>>,
     len: usize,
     /// The lowest page with room, and the others that have some.
     lowest: usize,
@@ -44,7 +44,7 @@ impl<T> Pages<T> {
     }
 
     pub(super) fn page(&self, number: usize) -> impl Iterator<Item = (Key, &Entry<T>)> {
-        let entries = self.pages.get(number).into_iter().flat_map(Slab::iter);
+        let entries = self.pages.get(number).into_iter().flat_map(Flat::iter);
         entries.map(move |(offset, entry)| (entry.key((number * PAGE) as u32 + offset), entry))
     }
 
@@ -64,7 +64,7 @@ impl<T> Pages<T> {
     fn add_page(&mut self) {
         let number = self.pages.len();
         assert!(number < MAX_TIMERS / PAGE, "{FULL}");
-        self.pages.push_mut(Slab::new()).reserve(PAGE);
+        self.pages.push_mut(Flat::new()).reserve(PAGE);
         self.with_room.reserve(number - self.with_room.len());
         self.note_room_in(number);
     }
@@ -95,7 +95,7 @@ impl<T> Pages<T> {
         if let Some(page) = self.pages.get_mut(mem::replace(&mut self.spare, number))
             && page.len() == 0
         {
-            *page = Slab::new();
+            *page = Flat::new();
         }
     }
 }

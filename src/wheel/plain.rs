@@ -4,10 +4,10 @@ use core::borrow::Borrow;
 use core::{fmt, iter};
 
 use super::entry::{Entries, Entry, MAX_TIMERS};
+use super::flat::Flat;
 use super::forwarding::Forwarding;
 use super::key::Key;
 use super::queue::{Expired, Queue, spend};
-use super::slab::Slab;
 
 /// A set of values, each with a deadline, that gives them back as their deadlines pass.
 ///
@@ -29,7 +29,7 @@ use super::slab::Slab;
 /// assert_eq!(due, ["send a heartbeat", "connection idle"]);
 /// ```
 pub struct Wheel<T> {
-    pub(super) queue: Queue<Slab<T>>,
+    pub(super) queue: Queue<Flat<T>>,
     forwarding: Forwarding,
 }
 
@@ -43,7 +43,7 @@ impl<T> Wheel<T> {
     ///
     /// Use it if your time starts far from 0. Otherwise the first call that moves the time has to move every timer too.
     pub fn starting_at(now: u64) -> Self {
-        Wheel { queue: Queue::new(Slab::new(), now), forwarding: Forwarding::default() }
+        Wheel { queue: Queue::new(Flat::new(), now), forwarding: Forwarding::default() }
     }
 
     /// An empty wheel with room for `timers`.

@@ -50,20 +50,20 @@ impl Ring {
     pub(super) fn try_insert(&mut self, tick: u64, index: u32) -> Option<u32> {
         let column = tick as usize % TICKS;
         let row = self.next_row(tick);
-        self.rows.get_mut(row)?[column] = index;
+        let cell = row * TICKS + column;
+        *self.rows.as_flattened_mut().get_mut(cell)? = index;
         self.in_use[column] |= (1_u32 << row) as u16;
         self.occupied[column / 64] |= 1 << (column % 64);
         self.first_tick = self.first_tick.min(tick);
-        Some((row * TICKS + column) as u32)
+        Some(cell as u32)
     }
 
-    /// As [`try_insert`](Self::try_insert), but it adds a row if that helps.
+    /// Adds a row, if `tick` needs one and may have it.
     #[inline(always)]
-    pub(super) fn insert(&mut self, tick: u64, index: u32) -> Option<u32> {
+    pub(super) fn make_room_for(&mut self, tick: u64) {
         if self.next_row(tick) == self.rows.len() && self.rows.len() < DEPTH {
             self.grow_to(self.rows.len() + 1);
         }
-        self.try_insert(tick, index)
     }
 
     /// The row after the last that `tick` uses, so that the order of rows is the order of arrival.
@@ -84,6 +84,19 @@ impl Ring {
         self.in_use[column] &= !(1_u32 << row) as u16;
         // With no branch on whether that was the tick's last timer, since there is no predicting it.
         self.occupied[column / 64] ^= u64::from(self.in_use[column] == 0) << (column % 64);
+    }
+
+    /// Removes the timer that [`first`](Self::first) names.
+    #[inline(always)]
+    pub(super) fn remove_first(&mut self) {
+        let (tick, column) = (self.first_tick, self.first_tick as usize % TICKS);
+        let rest = self.in_use[column] & self.in_use[column].wrapping_sub(1);
+        self.in_use[column] = rest;
+        // The caller's loop has to guess whether more are due. Branching here puts a wrong guess right sooner.
+        if rest == 0 {
+            self.occupied[column / 64] ^= 1 << (column % 64);
+            self.first_tick = self.occupied_from(tick);
+        }
     }
 
     /// Moves the first tick on, if it has no timer left.

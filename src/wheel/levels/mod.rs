@@ -37,8 +37,8 @@ pub(super) trait Relink {
     /// Links a timer by its deadline, on the `levels` or elsewhere.
     fn relink(&mut self, levels: &mut Levels, index: u32, entries: &mut impl Entries);
 
-    /// Links a timer that is within 256 ticks of the cursor, if it is before `next_event` and a cell is ready for it.
-    fn try_link_near(&mut self, next_event: u64, index: u32, entries: &mut impl Entries) -> bool;
+    /// Links a timer that is within 256 ticks of the cursor, if it is before `end` and a cell is ready for it.
+    fn try_link_near(&mut self, end: u64, index: u32, entries: &mut impl Entries) -> bool;
 }
 
 /// The first chunk of a slot that is cascading.
@@ -152,6 +152,7 @@ impl Levels {
         {
             return;
         }
+        self.slots.apply_removals();
         if let Some(cells) = self.slots.last_but_one(slot)
             && self.slots.indices(cells).all(|index| entries.linked(index).deadline == tick)
         {
@@ -163,8 +164,14 @@ impl Levels {
     #[inline(always)]
     pub(super) fn remove(&mut self, cell: u32, is_newest: bool) {
         if !(is_newest && self.slots.try_pop(cell)) {
-            self.slots.remove(cell);
+            self.slots.remove_later(cell);
         }
+    }
+
+    /// Removes the timer that [`first_due`](Self::first_due) has named.
+    #[inline(always)]
+    pub(super) fn take(&mut self, cell: u32) {
+        self.slots.remove(cell);
     }
 
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
@@ -181,6 +188,7 @@ impl Levels {
     /// [`cascade`](Self::cascade) next.
     #[inline(always)]
     pub(super) fn advance_to(&mut self, tick: u64) -> bool {
+        self.slots.apply_removals();
         let moved = core::mem::replace(&mut self.cursor, tick) < tick;
         self.pacing.extend_level_one(tick);
         moved && self.pacing.next_cascade() == tick
@@ -188,7 +196,8 @@ impl Levels {
 
     /// The cell and entry of the oldest timer on the cursor's tick, if [`open_tick`](Self::open_tick) has found it.
     #[inline(always)]
-    pub(super) fn first_due(&self) -> Option<(u32, u32)> {
+    pub(super) fn first_due(&mut self) -> Option<(u32, u32)> {
+        self.slots.apply_removals();
         self.slots.first_in_open()
     }
 
@@ -220,26 +229,51 @@ impl Levels {
             // First, so that `front` sees when the next event is apart from this one.
             let next = self.occupied_slots(level).nth(1).map_or(NEVER, |start| self.begins(level, start));
             self.pacing.put_off(level, next);
-            while let Some(survey) = self.survey(level, self.cursor, entries) {
-                moved += survey.within.count() + survey.postponed.count();
-                // From higher up, the slot one level down might be the one that the cursor is in.
-                if level == 1 && self.move_whole_chunk(level, slot, &survey) {
-                    continue;
+            self.prefetch(self.slots.first(slot), entries);
+            while let Some(cells) = self.slots.first(slot) {
+                moved += cells.count();
+                self.prefetch(self.slots.after(cells), entries);
+                if level == 1 {
+                    self.cascade_from_level_one(slot, cells, entries, front);
+                } else {
+                    cells.for_each(|cell| front.relink(self, self.slots.index(cell), entries));
+                    self.slots.release_first(slot);
                 }
-                for cell in if level == 1 { self.link_near(survey.within, entries, front) } else { survey.within } {
-                    front.relink(self, self.slots.index(cell), entries);
-                }
-                self.relink_postponed(survey.postponed, entries, front);
-                self.slots.release_first(slot);
             }
         }
         moved
     }
 
-    /// Returns the cells that are left. Out of line and with no calls, so that the loop keeps its state in registers.
+    /// Moves the first chunk of the level 1 `slot` that the cursor has entered.
+    #[inline(always)]
+    fn cascade_from_level_one(
+        &mut self,
+        slot: usize,
+        cells: Cells,
+        entries: &mut impl Entries,
+        front: &mut impl Relink,
+    ) {
+        // Unless some were postponed or a tick is crowded, this takes them all.
+        let left = self.link_near(cells, entries, front);
+        if !left.is_empty() {
+            let survey = self.survey(1, self.cursor, left, entries);
+            if self.move_whole_chunk(1, slot, &survey) {
+                return;
+            }
+            for cell in self.link_near(survey.within, entries, front) {
+                front.relink(self, self.slots.index(cell), entries);
+            }
+            self.relink_postponed(survey.postponed, entries, front);
+        }
+        self.slots.release_first(slot);
+    }
+
+    /// Gives `front` the timers in `cells` until it refuses one or one is not due within the cursor's level 1 slot, and
+    /// returns the rest. Out of line and with no calls, so that the loop keeps its state in registers.
     #[inline(never)]
     fn link_near(&self, cells: Cells, entries: &mut impl Entries, front: &mut impl Relink) -> Cells {
-        self.slots.skip_while(cells, |index| front.try_link_near(self.next_event(), index, entries))
+        let end = self.next_event().min(self.cursor.saturating_add(geometry::width(1)));
+        self.slots.skip_while(cells, |index| front.try_link_near(end, index, entries))
     }
 
     #[inline(always)]
@@ -274,9 +308,11 @@ impl Levels {
             survey.within.next().is_some_and(|cell| entries.linked(self.slots.index(cell)).deadline == survey.in_all)
         });
         for _ in 0..STEP {
-            let survey = trusts_labels.then(|| self.survey_by_label(level, start)).flatten();
-            let survey = survey.or_else(|| self.survey(level, start, entries));
-            let survey = survey.expect("a crowded slot has more chunks than a step moves");
+            let cells = self.slots.first(slot).expect("a crowded slot has more chunks than a step moves");
+            let survey = trusts_labels.then(|| self.survey_by_label(level, start)).flatten().unwrap_or_else(|| {
+                self.prefetch(self.slots.after(cells), entries);
+                self.survey(level, start, cells, entries)
+            });
             if self.move_whole_chunk(level, slot, &survey) {
                 if level == 2 {
                     self.label_filled_chunk(survey.in_all, entries);
@@ -306,24 +342,22 @@ impl Levels {
         let moves = survey.in_all ^ survey.in_any < geometry::width(level - 1) && survey.within.count() >= WELL_FILLED;
         if moves {
             let below = geometry::slot(level - 1, survey.in_all);
-            self.slots.move_first(slot, below);
+            self.slots.move_first(slot, below, survey.within);
             self.note_new_chunk(below, survey.in_all);
         }
         moves
     }
 
-    /// Reads the deadlines in the first chunk of the slot at `start`, and starts to fetch those of the next.
+    /// Reads the deadlines in `cells`, which are in the slot at `start`.
     #[inline(always)]
-    fn survey(&self, level: usize, start: u64, entries: &impl Entries) -> Option<Survey> {
-        let cells = self.slots.first(geometry::slot(level, start))?;
-        self.prefetch(self.slots.after(cells), entries);
+    fn survey(&self, level: usize, start: u64, cells: Cells, entries: &impl Entries) -> Survey {
         let (mut in_all, mut in_any, last) = (u64::MAX, 0, start + (geometry::width(level) - 1));
         let (within, postponed) = self.slots.split(cells, |index| {
             let deadline = entries.linked(index).deadline;
             (in_all, in_any) = (in_all & deadline, in_any | deadline);
             deadline <= last
         });
-        Some(Survey { within, postponed, in_all, in_any })
+        Survey { within, postponed, in_all, in_any }
     }
 
     /// As [`survey`](Self::survey), if the chunk has a label and will move whole. It is blind to postponements.
@@ -339,6 +373,7 @@ impl Levels {
         if entries.len() > FITS_IN_CACHE
             && let Some(cells) = cells
         {
+            self.slots.prefetch_after(cells);
             self.slots.indices(cells).for_each(|index| entries.prefetch(index));
         }
     }
@@ -419,6 +454,7 @@ impl Levels {
 
     /// Frees the spare chunks that are not needed for `kept` timers, but only about `most` timers' worth of them.
     pub(super) fn shrink(&mut self, kept: usize, most: usize, entries: &mut impl Entries) {
+        self.slots.apply_removals();
         let chunks = self.slots.spare_chunks().saturating_sub(kept / CHUNK).min(most / CHUNK);
         if chunks > 0 {
             self.slots.shrink_by(chunks, |index, cell| entries.set_location(index, Location::Cell(cell)));

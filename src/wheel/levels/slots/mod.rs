@@ -10,6 +10,8 @@ use alloc::vec::Vec;
 use core::hint::select_unpredictable;
 
 use super::geometry::SLOTS;
+use crate::wheel::blocks::Blocks;
+use crate::wheel::entry::prefetch;
 use occupancy::Occupancy;
 
 pub(super) const CHUNK: usize = u32::BITS as usize;
@@ -45,9 +47,12 @@ pub(super) struct Slots {
     /// For each chunk, a bit for each cell that is in use or, in a list's last chunk, still to be written. A cancel
     /// needs nothing else, and those of a million timers fit in the second-level cache.
     kept: Vec<u32>,
-    cells: Vec<[u32; CHUNK]>,
+    cells: Blocks<[u32; CHUNK]>,
     /// The chunk that [`Slots::open_first`] found, while it is still the first of its slot.
     open: u32,
+    /// The first `pending` are cells whose timers have gone, but which still count as in use.
+    removed: [u32; CHUNK],
+    pending: usize,
     free: u32,
     in_use: usize,
     /// The chunk that [`Slots::collect_garbage`] looked at last.
@@ -99,8 +104,20 @@ impl Cells {
 
 impl Slots {
     pub(super) fn new() -> Self {
-        let (lists, headers, kept, cells, occupancy) = Default::default();
-        Slots { lists, headers, kept, cells, open: NONE, free: NONE, in_use: 0, sweep: 0, occupancy }
+        let (lists, headers, kept, occupancy) = Default::default();
+        Slots {
+            lists,
+            headers,
+            kept,
+            cells: Blocks::new(),
+            open: NONE,
+            removed: [0; CHUNK],
+            pending: 0,
+            free: NONE,
+            in_use: 0,
+            sweep: 0,
+            occupancy,
+        }
     }
 
     /// Appends `index` to `slot` and returns its cell, if the last chunk has room. A slot above the top level has none.
@@ -144,9 +161,9 @@ impl Slots {
         list.chunks += 1;
     }
 
-    /// Moves the first chunk of slot `from` to the end of `to`, on a lower level. Its timers keep their cells.
+    /// Moves the first chunk of slot `from` to the end of `to`, on a lower level. The timers in `cells` stay in it.
     #[inline]
-    pub(super) fn move_first(&mut self, from: usize, to: usize) {
+    pub(super) fn move_first(&mut self, from: usize, to: usize, cells: Cells) {
         self.add_levels(to);
         // The chunk that was last takes no more timers, so its unwritten cells must not count as in use.
         if let Some(last) = self.cells_of(chunk_of(self.lists[to].last_cell)) {
@@ -155,9 +172,8 @@ impl Slots {
                 self.release(last.chunk);
             }
         }
-        let Cells { chunk, live } = self.first(from).expect("the slot has a chunk");
         self.detach_first(from);
-        self.append(to, chunk, live, first_cell(chunk) + (CHUNK as u32 - 1));
+        self.append(to, cells.chunk, cells.live, first_cell(cells.chunk) + (CHUNK as u32 - 1));
     }
 
     #[inline(always)]
@@ -193,6 +209,32 @@ impl Slots {
         *kept &= !(1 << (cell % CHUNK as u32));
         if *kept == 0 {
             self.release(chunk_of(cell));
+        }
+    }
+
+    /// Removes `cell` by the next [`apply_removals`](Self::apply_removals). A cancel learns its cell from an entry that
+    /// is often out of cache, and a write to an address that is not yet known holds up the calls that follow.
+    #[inline(always)]
+    pub(super) fn remove_later(&mut self, cell: u32) {
+        self.removed[self.pending % CHUNK] = cell;
+        self.pending += 1;
+        if self.pending == CHUNK {
+            self.remove_pending();
+        }
+    }
+
+    /// Must come before cells are moved or taken.
+    #[inline(always)]
+    pub(super) fn apply_removals(&mut self) {
+        if self.pending > 0 {
+            self.remove_pending();
+        }
+    }
+
+    #[inline(never)]
+    fn remove_pending(&mut self) {
+        for removal in 0..core::mem::take(&mut self.pending) {
+            self.remove(self.removed[removal % CHUNK]);
         }
     }
 
@@ -276,6 +318,17 @@ impl Slots {
         self.cells_of(self.headers[cells.chunk as usize].next)
     }
 
+    /// Starts to bring into cache what says which entries are in the chunk after that of `cells`.
+    #[inline(always)]
+    pub(super) fn prefetch_after(&self, cells: Cells) {
+        let next = self.headers[cells.chunk as usize].next as usize;
+        prefetch(self.headers.as_ptr().wrapping_add(next));
+        prefetch(self.kept.as_ptr().wrapping_add(next));
+        if let Some(cells) = self.cells.get(next) {
+            [0, CHUNK / 2, CHUNK - 1].into_iter().for_each(|cell| prefetch(&cells[cell]));
+        }
+    }
+
     #[inline(always)]
     fn cells_in(&self, list: &List, chunk: u32) -> Cells {
         let unwritten = if chunk == chunk_of(list.last_cell) { !list.last_cell % CHUNK as u32 } else { 0 };
@@ -305,7 +358,7 @@ impl Slots {
     /// The entry in `cell`.
     #[inline(always)]
     pub(super) fn index(&self, cell: u32) -> u32 {
-        self.cells.as_flattened()[cell as usize]
+        self.cells[chunk_of(cell) as usize][cell as usize % CHUNK]
     }
 
     /// The entries in `cells`.
@@ -340,7 +393,7 @@ impl Slots {
 
     #[inline(always)]
     pub(super) fn set_index(&mut self, cell: u32, index: u32) {
-        self.cells.as_flattened_mut()[cell as usize] = index;
+        self.cells[chunk_of(cell) as usize][cell as usize % CHUNK] = index;
     }
 
     /// How many slots round its level the first occupied one is from `slot`, which itself counts as 0.
@@ -358,6 +411,9 @@ impl Slots {
     #[cfg(any(feature = "std", test))]
     pub(super) fn iter(&self, slot: usize) -> impl Iterator<Item = (u32, u32)> {
         let chunks = core::iter::successors(self.first(slot), |&cells| self.after(cells));
-        chunks.flatten().map(|cell| (cell, self.index(cell)))
+        chunks
+            .flatten()
+            .filter(|cell| !self.removed[..self.pending].contains(cell))
+            .map(|cell| (cell, self.index(cell)))
     }
 }

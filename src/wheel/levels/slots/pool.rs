@@ -48,13 +48,13 @@ impl Slots {
         assert!(self.headers.len() + chunks < chunk_of(MAX_CELLS) as usize, "the wheel is full");
         self.headers.reserve_exact(chunks);
         self.kept.reserve_exact(chunks);
-        self.cells.reserve_exact(chunks);
     }
 
     /// Puts at least this many chunks on the free list.
     pub(in crate::wheel::levels) fn reserve_chunks(&mut self, chunks: usize) {
         let missing = chunks.saturating_sub(self.spare_chunks());
         self.allocate(missing);
+        self.cells.reserve(missing);
         for _ in 0..missing {
             let chunk = self.grow();
             self.in_use += 1;
@@ -73,6 +73,7 @@ impl Slots {
     /// It tells `moved` the new cell of each entry that it moves.
     #[cold]
     pub(in crate::wheel::levels) fn collect_garbage(&mut self, mut moved: impl FnMut(u32, u32)) {
+        self.apply_removals();
         for _ in 0..8 {
             self.sweep = (self.sweep + 1) % self.headers.len();
             let Some(cells) = self.cells_of(self.sweep as u32) else { continue };
@@ -122,7 +123,7 @@ impl Slots {
         }
         give_back(&mut self.headers);
         give_back(&mut self.kept);
-        give_back(&mut self.cells);
+        self.cells.shrink();
     }
 
     fn move_to_spare_chunk(&mut self, cells: Cells, moved: &mut impl FnMut(u32, u32)) {
