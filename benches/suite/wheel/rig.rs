@@ -38,7 +38,7 @@ impl<C: Contender> Rig<C> {
     #[inline(always)]
     pub fn cancel(&mut self, id: usize) {
         let handle = self.handles[id].take().expect("it is live");
-        assert_eq!(self.timers.cancel(handle).map(|value| value.id()), Some(id));
+        assert!(self.timers.cancel(handle).is_some_and(|value| value.id() == id));
     }
 
     #[inline(always)]

@@ -91,64 +91,69 @@ fn steady<C: Contender>(n: usize, seed: u64) -> Rig<C> {
     rig
 }
 
-fn while_time_moves<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
-    in_turns(n, seed, n.div_ceil(span(n) as usize), |rig, ids, timeout| {
-        ids.iter().for_each(|&id| op(rig, id as usize, timeout));
-    })
+/// What a steady workload does to a live timer. It is not a closure, which the compiler would inline for some
+/// contenders and not for others.
+#[derive(Clone, Copy)]
+enum Change {
+    Replace,
+    Postpone,
+    ResetAnywhere,
 }
 
-/// As an event loop that is given 32 events at a time, and has its timers read before it handles them.
-fn in_batches<C: Contender>(n: usize, seed: u64, op: impl Fn(&mut Rig<C>, usize, u64)) -> f64 {
-    in_turns(n, seed, 32, |rig, ids, timeout| {
-        rig.read_ahead(ids);
-        ids.iter().for_each(|&id| op(rig, id as usize, timeout));
-    })
-}
-
-/// Keeps `n` timers live for at least three timeouts, and in each gives `turn` about `n` random ones, `per_turn` at a
-/// time. Those that fire are set again.
-fn in_turns<C: Contender>(n: usize, seed: u64, per_turn: usize, turn: impl Fn(&mut Rig<C>, &[u32], u64)) -> f64 {
+/// Keeps `n` timers live for at least three timeouts, and in each makes `change` to about `n` random ones. Those that
+/// fire are set again. With a `batch` size it is an event loop that is given that many events at a time, and has their
+/// timers read before it handles them.
+#[inline(always)]
+fn while_time_moves<C: Contender>(n: usize, seed: u64, change: Change, batch: Option<usize>) -> f64 {
     let (mut rig, timeout) = (steady::<C>(n, seed), span(n));
-    let ticks_per_turn = per_turn.div_ceil(n.div_ceil(timeout as usize));
+    let per_tick = n.div_ceil(timeout as usize);
+    let per_turn = batch.unwrap_or(per_tick);
+    let ticks_per_turn = per_turn.div_ceil(per_tick);
     let turns = (MIN_OPS / per_turn).max(3 * timeout as usize / ticks_per_turn);
     let chosen: Vec<_> = (0..turns * per_turn).map(|_| rig.random.u32(..n as u32)).collect();
     let start = Instant::now();
-    for ids in chosen.chunks(per_turn) {
-        turn(&mut rig, ids, timeout);
+    for ids in chosen.chunks_exact(per_turn) {
+        if batch.is_some() {
+            rig.read_ahead(ids);
+        }
+        for id in ids.iter().map(|&id| id as usize) {
+            match change {
+                Change::Replace => {
+                    rig.cancel(id);
+                    rig.arm(id, timeout);
+                }
+                Change::Postpone => rig.reset(id, timeout),
+                Change::ResetAnywhere => {
+                    let delay = rig.random.u64(1..=timeout);
+                    rig.reset(id, delay);
+                }
+            }
+        }
         rig.advance(rig.now + ticks_per_turn as u64);
         rig.rearm_fired(|_| timeout);
     }
     per_op(start.elapsed(), chosen.len())
 }
 
-#[inline(always)]
-fn replace<C: Contender>(rig: &mut Rig<C>, id: usize, timeout: u64) {
-    rig.cancel(id);
-    rig.arm(id, timeout);
-}
-
 pub fn churn<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, replace)
+    while_time_moves::<C>(n, seed, Change::Replace, None)
 }
 
 pub fn churn_in_batches<C: Contender>(n: usize, seed: u64) -> f64 {
-    in_batches::<C>(n, seed, replace)
+    while_time_moves::<C>(n, seed, Change::Replace, Some(32))
 }
 
 pub fn postpone<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, Rig::reset)
+    while_time_moves::<C>(n, seed, Change::Postpone, None)
 }
 
 pub fn postpone_in_batches<C: Contender>(n: usize, seed: u64) -> f64 {
-    in_batches::<C>(n, seed, Rig::reset)
+    while_time_moves::<C>(n, seed, Change::Postpone, Some(32))
 }
 
 /// Resets to any time within the timeout, so that most are to an earlier one.
 pub fn reset_anywhere<C: Contender>(n: usize, seed: u64) -> f64 {
-    while_time_moves::<C>(n, seed, |rig, id, timeout| {
-        let delay = rig.random.u64(1..=timeout);
-        rig.reset(id, delay);
-    })
+    while_time_moves::<C>(n, seed, Change::ResetAnywhere, None)
 }
 
 /// The `n` live timers are not due during the run, so that it times only the pair of calls and what they defer.
@@ -164,7 +169,7 @@ pub fn arm_cancel<C: Contender>(n: usize, seed: u64) -> f64 {
     for _ in 0..ticks {
         for id in 0..PER_TICK {
             let handle = rig.timers.insert(black_box(rig.now + timeout), Value::new(id));
-            assert_eq!(rig.timers.cancel(black_box(handle)).map(|value| value.id()), Some(id));
+            assert!(rig.timers.cancel(black_box(handle)).is_some_and(|value| value.id() == id));
         }
         rig.advance(rig.now + 1);
     }
