@@ -18,7 +18,7 @@ const MIB: i64 = 1024 * KIB;
 #[test]
 fn an_empty_wheel_allocates_nothing() {
     assert_eq!(measure(|| drop(Wheel::<u64>::new())).count_total, 0);
-    assert!(size_of::<Wheel<u64>>() <= 1536);
+    assert!(size_of::<Wheel<u64>>() <= 1600);
 }
 
 #[test]

@@ -82,7 +82,7 @@ pub(super) trait Entries {
     /// Removes the entry at `index`, if there is one and it is `wanted`.
     fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&Entry<Self::Value>) -> bool)
     -> Option<Entry<Self::Value>>;
-    /// Starts to bring the entry at `index` into cache, and does not wait for it.
+    /// Starts to bring the entry at `index` into cache.
     fn prefetch(&self, index: u32);
 
     #[inline(always)]
@@ -112,8 +112,9 @@ pub(super) trait Entries {
     }
 }
 
-/// Starts to bring `address` into cache. It need not be valid.
+/// Starts to bring `address` into cache, if there is `std`. It need not be valid.
 #[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
-    branches::prefetch_read_data::<T, 0>(address);
+pub(super) fn prefetch<T>(_address: *const T) {
+    #[cfg(feature = "std")]
+    branches::prefetch_read_data::<T, 0>(_address);
 }

@@ -106,7 +106,12 @@ impl<T> Entries for Flat<T> {
 
     #[inline(always)]
     fn prefetch(&self, index: u32) {
-        prefetch(self.address(index));
+        if cfg!(feature = "std") {
+            prefetch(self.address(index));
+        } else {
+            // A few dozen reads in a row overlap too, though the CPU then waits for them.
+            core::hint::black_box(self.get(index).is_some());
+        }
     }
 }
 
