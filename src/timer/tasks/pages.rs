@@ -2,10 +2,11 @@
 //!
 //! A task's entry has the same index as its timer in the shard's wheel. Whoever takes the task out of the entry owns
 //! it, which settles every race between cancelling and firing, and needs nothing of the shard but the page.
+//! An entry's lock is used only while its page is shared with a thread that cancels there.
 
 use std::collections::BinaryHeap;
 use std::num::NonZeroU64;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Weak};
 use std::{iter, mem};
 
@@ -33,15 +34,41 @@ pub(super) struct Pending {
 #[repr(align(64))]
 struct Entry(SpinLock<Option<Pending>>);
 
-type Entries = Arc<[Entry; PAGE]>;
+type Entries = Box<[Entry; PAGE]>;
 
-/// An entry that is locked, and holds the task that was asked for until that is taken.
-pub(super) type EntryGuard<'a> = SpinGuard<'a, Option<Pending>>;
+/// Sole access to an entry, which holds the task that was asked for until that is taken.
+pub(super) enum EntryGuard<'a> {
+    Private(&'a mut Option<Pending>),
+    Shared(SpinGuard<'a, Option<Pending>>),
+}
 
-#[inline(always)]
-fn lock(entries: &Entries, key: Key) -> Option<EntryGuard<'_>> {
-    let entry = entries[key.index() as usize % PAGE].0.lock();
-    entry.as_ref().is_some_and(|task| task.sequence == key.sequence()).then_some(entry)
+impl<'a> EntryGuard<'a> {
+    #[inline(always)]
+    fn if_it_holds(self, key: Key) -> Option<EntryGuard<'a>> {
+        self.as_ref().is_some_and(|task| task.sequence == key.sequence()).then_some(self)
+    }
+}
+
+impl Deref for EntryGuard<'_> {
+    type Target = Option<Pending>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Option<Pending> {
+        match self {
+            EntryGuard::Private(entry) => entry,
+            EntryGuard::Shared(entry) => entry,
+        }
+    }
+}
+
+impl DerefMut for EntryGuard<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Option<Pending> {
+        match self {
+            EntryGuard::Private(entry) => entry,
+            EntryGuard::Shared(entry) => entry,
+        }
+    }
 }
 
 #[inline(always)]
@@ -54,7 +81,12 @@ fn page_number(key: Key) -> usize {
     key.index() as usize / PAGE
 }
 
-/// Other threads' way to a page. Their reference counts are here, on a line that the shard's own thread never reads.
+#[inline(always)]
+fn offset(key: Key) -> usize {
+    key.index() as usize % PAGE
+}
+
+/// A page that other threads can reach. It is padded to keep its reference counts off the line that all of them read.
 pub(super) struct SharedPage {
     entries: Entries,
     /// The shard has given the page up, and may have another by the same number.
@@ -70,17 +102,48 @@ impl SharedPage {
 
     #[inline]
     pub(super) fn lock(&self, key: Key) -> Option<EntryGuard<'_>> {
-        lock(&self.entries, key)
+        EntryGuard::Shared(self.entries[offset(key)].0.lock()).if_it_holds(key)
+    }
+}
+
+#[derive(Default)]
+enum Storage {
+    #[default]
+    Freed,
+    /// The shard's lock is enough to guard it.
+    Private(Entries),
+    /// Another thread has cancelled a task here since the page was last empty.
+    Shared(Arc<CachePadded<SharedPage>>),
+}
+
+impl Storage {
+    #[inline(always)]
+    fn lock(&mut self, key: Key) -> Option<EntryGuard<'_>> {
+        match self {
+            Storage::Private(entries) => Some(EntryGuard::Private(entries[offset(key)].0.get_mut())),
+            Storage::Shared(page) => Some(EntryGuard::Shared(page.entries[offset(key)].0.lock())),
+            Storage::Freed => None,
+        }
+    }
+
+    fn share(self) -> Storage {
+        let Storage::Private(entries) = self else { return self };
+        Storage::Shared(Arc::new(SharedPage { entries, is_stale: AtomicBool::new(false) }.into()))
+    }
+
+    /// Makes it private again, unless another thread has it in hand.
+    fn take_back(self) -> Storage {
+        let Storage::Shared(page) = self else { return self };
+        Arc::try_unwrap(page).map_or_else(Storage::Shared, |page| Storage::Private(page.into_inner().entries))
     }
 }
 
 #[derive(Default)]
 struct Page {
-    entries: Option<Entries>,
+    storage: Storage,
     /// The timers in the wheel whose index is on this page.
     timers: u32,
     is_spare: bool,
-    shared: Option<Arc<CachePadded<SharedPage>>>,
 }
 
 /// One shard's pages, under its lock.
@@ -107,8 +170,8 @@ impl Pages {
         if number >= self.pages.len() {
             self.pages.resize_with(number + 1, Page::default);
         }
-        let entries: Arc<[Entry]> = iter::repeat_with(Entry::default).take(PAGE).collect();
-        self.pages[number].entries = entries.try_into().ok();
+        let entries: Box<[Entry]> = iter::repeat_with(Entry::default).take(PAGE).collect();
+        self.pages[number].storage = entries.try_into().map_or(Storage::Freed, Storage::Private);
     }
 
     /// Puts a task in the entry for `key`, which the wheel has just made.
@@ -116,9 +179,10 @@ impl Pages {
     pub(super) fn insert(&mut self, key: Key, deadline: Nanos, work: impl FnOnce() -> Work) {
         let number = page_number(key);
         loop {
-            if let Some(Page { entries: Some(entries), timers, .. }) = self.pages.get_mut(number) {
+            if let Some(Page { storage, timers, .. }) = self.pages.get_mut(number)
+                && let Some(mut entry) = storage.lock(key)
+            {
                 *timers += 1;
-                let mut entry = entries[key.index() as usize % PAGE].0.lock();
                 // The entry is empty. Saying so keeps a destructor's code out of this path.
                 mem::forget(entry.replace(Pending { sequence: key.sequence(), deadline, work: work() }));
                 return;
@@ -128,15 +192,17 @@ impl Pages {
     }
 
     #[inline(always)]
-    pub(super) fn lock(&self, key: Key) -> Option<EntryGuard<'_>> {
-        lock(self.pages.get(page_number(key))?.entries.as_ref()?, key)
+    pub(super) fn lock(&mut self, key: Key) -> Option<EntryGuard<'_>> {
+        self.pages.get_mut(page_number(key))?.storage.lock(key)?.if_it_holds(key)
     }
 
     /// Starts to bring the entry for `key` into cache. Locking it would wait out each cache miss in turn.
     #[inline(always)]
     pub(super) fn prefetch(&self, key: Key) {
-        if let Some(Page { entries: Some(entries), .. }) = self.pages.get(page_number(key)) {
-            prefetch(entries, key.index());
+        match self.pages.get(page_number(key)).map(|page| &page.storage) {
+            Some(Storage::Private(entries)) => prefetch(entries, key.index()),
+            Some(Storage::Shared(page)) => prefetch(&page.entries, key.index()),
+            Some(Storage::Freed) | None => {}
         }
     }
 
@@ -146,15 +212,19 @@ impl Pages {
         let number = page_number(key);
         let page = &mut self.pages[number];
         page.timers -= 1;
-        if page.timers == 0 && !page.is_spare && number >= self.kept {
-            self.make_spare(number);
+        if page.timers == 0 && (matches!(page.storage, Storage::Shared(_)) || !page.is_spare && number >= self.kept) {
+            self.retire(number);
         }
     }
 
-    /// Frees the highest spare page if there are too many, since new tasks take the lowest.
+    /// Takes back a page that has emptied. If too many are spare it frees the highest, since new tasks take the lowest.
     #[inline(never)]
-    fn make_spare(&mut self, number: usize) {
-        self.pages[number].is_spare = true;
+    fn retire(&mut self, number: usize) {
+        let page = &mut self.pages[number];
+        page.storage = mem::take(&mut page.storage).take_back();
+        if number < self.kept || mem::replace(&mut page.is_spare, true) {
+            return;
+        }
         self.spare.push(number);
         if self.spare.len() > SPARE
             && let Some(highest) = self.spare.pop()
@@ -162,7 +232,7 @@ impl Pages {
             let page = &mut self.pages[highest];
             page.is_spare = false;
             if page.timers == 0
-                && let Some(shared) = mem::take(page).shared
+                && let Storage::Shared(shared) = mem::take(&mut page.storage)
             {
                 shared.is_stale.store(true, Relaxed);
             }
@@ -171,9 +241,9 @@ impl Pages {
 
     /// The page for `key`, for a thread to use without this shard's lock.
     pub(super) fn share(&mut self, key: Key) -> Option<Arc<CachePadded<SharedPage>>> {
-        let Page { entries: Some(entries), shared, .. } = self.pages.get_mut(page_number(key))? else { return None };
-        let new = || Arc::new(SharedPage { entries: Arc::clone(entries), is_stale: AtomicBool::new(false) }.into());
-        Some(Arc::clone(shared.get_or_insert_with(new)))
+        let storage = &mut self.pages.get_mut(page_number(key))?.storage;
+        *storage = mem::take(storage).share();
+        if let Storage::Shared(page) = storage { Some(Arc::clone(page)) } else { None }
     }
 }
 

@@ -157,10 +157,11 @@ impl State {
     }
 
     /// The wall time and key of each task in one page of the wheel whose tick a step may have made wrong.
-    pub(super) fn wall_tasks(&self, page: usize, moment: Moment) -> impl Iterator<Item = (SystemTime, Key)> {
-        let following = self.wheel().page(page).filter(|(.., flags)| flags.follows_wall);
+    pub(super) fn wall_tasks(&mut self, page: usize, moment: Moment) -> impl Iterator<Item = (SystemTime, Key)> {
+        let State { deadlines, pages, .. } = self;
+        let following = deadlines.wheel.page(page).filter(|(.., flags)| flags.follows_wall);
         following.filter_map(move |(key, tick, _)| {
-            let time = self.pages.lock(key)?.as_ref()?.work.wall_deadline()?.time;
+            let time = pages.lock(key)?.as_ref()?.work.wall_deadline()?.time;
             (tick > moment.tick || time > moment.wall).then_some((time, key))
         })
     }
