@@ -50,27 +50,10 @@ pub struct Sleep {
     timer: TimerRef,
     at: Nanos,
     position: RunPosition,
-    armed: Option<Armed>,
+    /// Nothing touches a shard until a poll finds that the sleep has to wait.
+    armed: Option<Registration>,
     /// Only in tests, on a runtime that can pause. Its clock then replaces the timer's.
     tokio: Option<TokioAlarm>,
-}
-
-/// Nothing touches a shard until a poll finds that the sleep has to wait.
-#[derive(Clone, Copy)]
-struct Armed {
-    registration: Registration,
-    waker: WakerId,
-}
-
-/// Tells, without a lock, whether a waker is the one that was registered. That clone keeps the addresses from reuse.
-#[derive(Clone, Copy, PartialEq)]
-struct WakerId(usize, usize);
-
-impl WakerId {
-    #[inline]
-    fn of(waker: &Waker) -> WakerId {
-        WakerId(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
-    }
 }
 
 impl Sleep {
@@ -132,7 +115,7 @@ impl Sleep {
         }
         let Some(mut armed) = self.armed else { return };
         // If the waker has been woken, a poll is on its way, and that will arm it again.
-        self.armed = self.timer.reset(&mut armed.registration, self.tick()).then_some(armed);
+        self.armed = self.timer.reset(&mut armed, self.tick()).then_some(armed);
     }
 
     /// Polls as if the deadline had been postponed to `until`. It is moved only once it has passed, so postponing costs
@@ -158,17 +141,16 @@ impl Sleep {
 
     #[inline]
     fn leave_timer(&mut self) -> bool {
-        self.armed.take().map(|armed| self.timer.deregister(armed.registration)).is_some()
+        // By reference, since a copy would have to wait for the stores that wrote it.
+        self.armed.as_ref().inspect(|armed| self.timer.deregister(armed));
+        self.armed.take().is_some()
     }
 
     #[inline]
     fn arm(&mut self, waker: &Waker) {
         self.leave_timer();
-        let (waker, tick) = (waker.clone(), self.tick());
-        let id = WakerId::of(&waker);
-        let registration =
-            self.timer.register(tick, waker).expect("a sleep can never finish: its timer's driver was dropped");
-        self.armed = Some(Armed { registration, waker: id });
+        let registration = self.timer.register(self.tick(), waker);
+        self.armed = Some(registration.expect("a sleep can never finish: its timer's driver was dropped"));
     }
 }
 
@@ -179,7 +161,7 @@ impl Future for Sleep {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let sleep = self.get_mut();
         if sleep.is_elapsed() {
-            let woke_others = sleep.armed.take().map(|armed| sleep.timer.finish(armed.registration, context.waker()));
+            let woke_others = sleep.armed.take().map(|armed| sleep.timer.finish(&armed, context.waker()));
             let has_waited = woke_others.is_some() | sleep.disarm();
             // An executor may keep a task that this one woke for this thread alone, where it would wait for however
             // long this poll goes on. Yielding lets it go first.
@@ -191,9 +173,7 @@ impl Future for Sleep {
             context.waker().wake_by_ref();
         } else if sleep.tokio.as_mut().is_some_and(|alarm| alarm.arm(sleep.at, context.waker())) {
             sleep.leave_timer();
-        } else if sleep.armed.is_none_or(|armed| {
-            armed.waker != WakerId::of(context.waker()) || !sleep.timer.is_driven(&armed.registration)
-        }) {
+        } else if sleep.armed.as_ref().is_none_or(|armed| !sleep.timer.will_wake(armed, context.waker())) {
             // Should the deadline pass just now, the driver finds the entry overdue and wakes it.
             sleep.arm(context.waker());
         }

@@ -12,6 +12,7 @@ mod waiters;
 
 // The two kinds of timer, each on its own set of shards.
 mod common;
+mod reuse;
 mod shard;
 mod sleeps;
 mod tasks;

@@ -39,6 +39,11 @@ pub(super) trait ShardState {
 
     fn remove(&mut self, key: Key) -> Option<Self::Value>;
 
+    /// Removes a cancelled timer that was left in the wheel to be used again, if there is one.
+    fn remove_kept(&mut self) -> Option<Self::Value> {
+        None
+    }
+
     /// Starts to bring into cache what a new timer with the index of `key` would need besides the wheel.
     fn prefetch(&self, _key: Key) {}
 }
@@ -56,7 +61,7 @@ struct Published {
     /// No later than the tick on which the wheel next has work. Written under the shard's lock. Only firing raises it,
     /// so a timer that is set and cancelled over and over wakes the driver just once.
     next_work: AtomicU64,
-    /// When the driver is to flush what has been put in the outbox. Written under the outbox's lock.
+    /// When the driver is to flush the outbox, and any timer that is kept. Written under the outbox's lock.
     flush_by: AtomicU64,
 }
 
@@ -109,6 +114,27 @@ impl<S: ShardState> Shard<S> {
         let tick = state.wheel().next_work().max(if is_driver { 0 } else { self.next_work() });
         self.published.next_work.store(tick, Relaxed);
         tick
+    }
+
+    #[inline]
+    pub(super) fn flush_is_set(&self) -> bool {
+        self.published.flush_by.load(Relaxed) != NEVER_TICK
+    }
+
+    /// Has the driver flush this shard within [`FLUSH_DELAY`]. `outbox` is the shard's own.
+    #[cold]
+    pub(super) fn set_flush(&self, common: &Common, outbox: SpinGuard<'_, Outbox<S::Cache>>) {
+        // A manual clock may never move, so its driver does not wait.
+        let delay = if common.clock.manual().is_some() { 0 } else { clock::nanos(FLUSH_DELAY) };
+        let tick = (common.clock.tick_now() + common.clock.tick_for(delay)).min(self.published.flush_by.load(Relaxed));
+        self.published.flush_by.store(tick, Relaxed);
+        drop(outbox);
+        common.wake_driver_by(Some(tick));
+    }
+
+    fn remove_kept(&self, common: &Common) {
+        let value = self.lock().remove_kept();
+        common.catcher.drop(None, value);
     }
 
     /// Removes a bounded number of the timers that other threads have cancelled and passed on. Call under no lock.
@@ -210,16 +236,11 @@ impl<S: ShardState> Shards<S> {
         let keys = &mut outbox.keys[owner];
         keys.push(key);
         let owner_is_quiet = keys.len() == KEYS_PER_POST && self[owner].post(keys) >= INBOX_LIMIT;
-        let flush_by = &self[home].published.flush_by;
-        let published = (flush_by.load(Relaxed) == NEVER_TICK).then(|| {
-            // A manual clock may never move, so its driver does not wait.
-            let delay = if common.clock.manual().is_some() { 0 } else { clock::nanos(FLUSH_DELAY) };
-            let tick = common.clock.tick_now() + common.clock.tick_for(delay);
-            flush_by.store(tick, Relaxed);
-            tick
-        });
-        drop(outbox);
-        common.wake_driver_by(published);
+        if self[home].flush_is_set() {
+            drop(outbox)
+        } else {
+            self[home].set_flush(common, outbox)
+        }
         if owner_is_quiet {
             self[owner].empty_inbox(common);
         }
@@ -229,12 +250,13 @@ impl<S: ShardState> Shards<S> {
     pub(super) fn flush(&self, common: &Common) -> u64 {
         let total = self.iter().map(|shard| self.post_all(&mut shard.lock_outbox())).sum();
         self.iter().for_each(|shard| shard.empty_inbox(common));
+        self.iter().filter(|shard| shard.flush_is_set()).for_each(|shard| shard.remove_kept(common));
         total
     }
 
     /// The driver's [`flush`](Self::flush), on tick `now`. It takes no lock for a shard that has cancelled nothing.
     pub(super) fn flush_for_turn(&self, common: &Common, now: u64) {
-        for shard in self.iter().filter(|shard| shard.published.flush_by.load(Relaxed) != NEVER_TICK) {
+        for shard in self.iter().filter(|shard| shard.flush_is_set()) {
             let mut outbox = shard.lock_outbox();
             self.post_all(&mut outbox);
             // Not sooner, or the next cancel would wake the driver again at once.
@@ -242,6 +264,8 @@ impl<S: ShardState> Shards<S> {
                 shard.published.flush_by.store(NEVER_TICK, Relaxed);
                 outbox.cache = S::Cache::default();
             }
+            drop(outbox);
+            shard.remove_kept(common);
         }
         self.iter().for_each(|shard| shard.empty_inbox(common));
     }

@@ -14,12 +14,13 @@ use std::{mem, ptr};
 use crossbeam_utils::CachePadded;
 
 use super::common::Common;
-use super::shard::{BUDGET, ShardState, Shards};
+use super::reuse::{self, WakerId};
+use super::shard::{BUDGET, Shard, ShardState, Shards};
 use super::unwind::in_user_code;
 use crate::clock::NEVER_TICK;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
-use crate::sync::{Mutex, per_thread};
+use crate::sync::{Mutex, SpinGuard, per_thread};
 use crate::wheel::{Key, PagedWheel};
 
 /// The most that one finishing sleep wakes. Each of those goes on with the rest.
@@ -30,18 +31,29 @@ per_thread! {
     static WAKERS: Cell<Vec<(u64, Waker)>> = Cell::new(Vec::new());
 }
 
-impl ShardState for PagedWheel<Waker> {
+pub(super) struct State {
+    wheel: PagedWheel<Waker>,
+    /// The entry of a dropped sleep, for the next to [take over](reuse).
+    kept: Option<(Key, WakerId)>,
+}
+
+impl ShardState for State {
     type Value = Waker;
     type Cache = ();
 
     #[inline(always)]
     fn wheel(&self) -> &PagedWheel<Waker> {
-        self
+        &self.wheel
     }
 
     #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Waker> {
-        self.cancel(key)
+        self.wheel.cancel(key)
+    }
+
+    #[inline(always)]
+    fn remove_kept(&mut self) -> Option<Waker> {
+        self.wheel.cancel(self.kept.take()?.0)
     }
 }
 
@@ -51,6 +63,14 @@ pub(super) struct SleepKey {
     key: Key,
     shard: u16,
     tick: u64,
+    waker: WakerId,
+}
+
+impl SleepKey {
+    #[inline]
+    pub(super) fn will_wake(&self, waker: &Waker) -> bool {
+        self.waker == WakerId::of(waker)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +82,7 @@ pub(super) enum WokenBy<'a> {
 }
 
 pub(super) struct Sleeps {
-    pub(super) shards: Shards<PagedWheel<Waker>>,
+    pub(super) shards: Shards<State>,
     /// The driver has left the ticks before this one to the sleeps themselves.
     delegated_before: CachePadded<AtomicU64>,
     /// Due wakers that a sleep took and may not call, and the tick of one of them. Both are written under the lock.
@@ -74,7 +94,7 @@ pub(super) struct Sleeps {
 impl Sleeps {
     pub(super) fn new(capacity: usize) -> Sleeps {
         Sleeps {
-            shards: Shards::new(|| PagedWheel::new(capacity)),
+            shards: Shards::new(|| State { wheel: PagedWheel::new(capacity), kept: None }),
             delegated_before: CachePadded::default(),
             returned: CachePadded::default(),
             returned_tick: AtomicU64::new(NEVER_TICK).into(),
@@ -90,20 +110,29 @@ impl Sleeps {
 
     /// Adds `waker` to this thread's shard, unless the driver has gone.
     #[inline]
-    pub(super) fn insert(&self, common: &Common, tick: u64, waker: Waker) -> Option<SleepKey> {
+    pub(super) fn insert(&self, common: &Common, tick: u64, waker: &Waker) -> Option<SleepKey> {
         let home = self.shards.home();
         let shard = &self.shards[home];
         shard.read_inbox(common);
-        let mut wheel = shard.lock();
+        let id = WakerId::of(waker);
+        if reuse::was_kept(id) {
+            let mut state = shard.lock();
+            if let Some((key, _)) = state.kept.take_if(|&mut (_, kept)| kept == id)
+                && state.wheel.reset(key, tick)
+            {
+                unlock_and_tell_driver(common, shard, state, tick);
+                return Some(SleepKey { key, shard: home as u16, tick, waker: id });
+            }
+        }
+        let waker = waker.clone();
+        let (id, mut state) = (WakerId::of(&waker), shard.lock());
         // Under the lock, so that `close` either finds this waker or has already raised the flag.
         if self.is_closed() {
             return None;
         }
-        let key = wheel.insert(tick, waker);
-        let published = shard.publish(&wheel, tick);
-        drop(wheel);
-        common.wake_driver_by(published);
-        Some(SleepKey { key, shard: home as u16, tick })
+        let key = state.wheel.insert(tick, waker);
+        unlock_and_tell_driver(common, shard, state, tick);
+        Some(SleepKey { key, shard: home as u16, tick, waker: id })
     }
 
     /// Moves a waker to another tick. False if it has been woken.
@@ -116,40 +145,40 @@ impl Sleeps {
         // A tick long past would count as lateness, so it becomes the present one. The shard's next work is not in the
         // past while the driver keeps up, which spares most resets a reading of the clock.
         sleep.tick = if tick < shard.next_work() { tick.max(common.clock.tick_now()) } else { tick };
-        let mut wheel = shard.lock();
-        if !wheel.reset(sleep.key, sleep.tick) {
+        let mut state = shard.lock();
+        if !state.wheel.reset(sleep.key, sleep.tick) {
             return false;
         }
-        let published = shard.publish(&wheel, sleep.tick);
-        drop(wheel);
-        common.wake_driver_by(published);
+        unlock_and_tell_driver(common, shard, state, sleep.tick);
         true
     }
 
-    /// Removes a waker, unless it has been woken. From a thread other than the one that added it, that can take a
-    /// second, in which it may still be woken.
+    /// Removes a waker, unless it has been woken. From a thread other than the one that added it, or in a loop of
+    /// timeouts, that can take a second, in which it may still be woken. A manual clock may never move, so it keeps none.
     #[inline]
-    pub(super) fn remove(&self, common: &Common, sleep: SleepKey) {
+    pub(super) fn remove(&self, common: &Common, sleep: &SleepKey) {
         let (owner, home) = (usize::from(sleep.shard), self.shards.home());
         if self.shards[owner].next_work() > sleep.tick {
             // The wheel has been past that tick.
-        } else if owner == home {
-            let waker = self.shards[home].lock().cancel(sleep.key);
-            drop(waker);
-        } else {
+        } else if owner != home {
             self.remove_from_another_thread(common, home, sleep);
+        } else if reuse::worth_keeping(sleep.waker) && common.clock.manual().is_none() {
+            keep(common, &self.shards[home], sleep);
+        } else {
+            let waker = self.shards[home].lock().wheel.cancel(sleep.key);
+            drop(waker);
         }
     }
 
     #[inline(never)]
-    fn remove_from_another_thread(&self, common: &Common, home: usize, sleep: SleepKey) {
+    fn remove_from_another_thread(&self, common: &Common, home: usize, sleep: &SleepKey) {
         self.shards.remove_later(common, (home, self.shards[home].lock_outbox()), sleep.shard.into(), sleep.key);
     }
 
     /// Call when a sleep with this `waker` has finished, to wake those that the driver has left to it. Says whether it
     /// woke any.
     #[inline]
-    pub(super) fn wake_delegated(&self, common: &Common, finished: SleepKey, waker: &Waker) -> bool {
+    pub(super) fn wake_delegated(&self, common: &Common, finished: &SleepKey, waker: &Waker) -> bool {
         let (number, end) = (usize::from(finished.shard), self.delegated_before.load(Relaxed));
         // A waker that polls its future on the spot would otherwise nest one call in another.
         self.shards[number].next_work() < end
@@ -189,16 +218,16 @@ impl Sleeps {
         let mut due = WAKERS.try_with(Cell::take).unwrap_or_default();
         let most = if let WokenBy::Driver(most) = by { most } else { DELEGATED };
         let shard = &self.shards[number];
-        let mut wheel = shard.lock();
-        wheel.set_now(limit);
+        let mut state = shard.lock();
+        state.wheel.set_now(limit);
         let mut budget = BUDGET;
         while due.len() < most
-            && let Some(sleep) = wheel.take_due(limit, &mut budget)
+            && let Some(sleep) = state.wheel.take_due(limit, &mut budget)
         {
             prefetch_task(&sleep.value);
             due.push((sleep.deadline, sleep.value));
         }
-        let next_work = shard.unlock_after_firing(wheel, matches!(by, WokenBy::Driver(_)));
+        let next_work = shard.unlock_after_firing(state, matches!(by, WokenBy::Driver(_)));
         if let WokenBy::Sleep(own) = by {
             self.return_to_driver(common, due.extract_if(.., |(_, waker)| !ptr::eq(waker.vtable(), own.vtable())));
         }
@@ -239,8 +268,32 @@ impl Sleeps {
         self.closed.store(true, Release);
         self.shards.flush(common);
         for shard in self.shards.iter() {
-            shard.sweep(|wheel, key, _| wheel.cancel(key), |waker| common.catcher.call(None, || waker.wake()));
+            shard.sweep(|state, key, _| state.remove(key), |waker| common.catcher.call(None, || waker.wake()));
         }
+    }
+}
+
+#[inline(always)]
+fn unlock_and_tell_driver(common: &Common, shard: &Shard<State>, state: SpinGuard<'_, State>, tick: u64) {
+    let published = shard.publish(&state, tick);
+    drop(state);
+    common.wake_driver_by(published);
+}
+
+/// Keeps the entry of a dropped sleep in place of the last, until the driver next flushes the shard.
+#[inline(always)]
+fn keep(common: &Common, shard: &Shard<State>, sleep: &SleepKey) {
+    let mut state = shard.lock();
+    let last = state.remove_kept();
+    state.kept = Some((sleep.key, sleep.waker));
+    // Under the lock, which the driver takes after it has called off a flush.
+    let needs_flush = !shard.flush_is_set();
+    drop(state);
+    if needs_flush {
+        shard.set_flush(common, shard.lock_outbox());
+    }
+    if last.is_some() {
+        common.catcher.drop(None, last);
     }
 }
 

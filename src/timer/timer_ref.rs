@@ -54,15 +54,16 @@ impl TimerRef {
 
     /// Has `waker` woken on `tick`, unless the driver has been dropped.
     #[inline]
-    pub(crate) fn register(&self, tick: u64, waker: Waker) -> Option<Registration> {
+    pub(crate) fn register(&self, tick: u64, waker: &Waker) -> Option<Registration> {
         let (engine, generation) = self.engine();
         Some(Registration { key: engine.sleeps.insert(&engine.common, tick, waker)?, generation })
     }
 
-    /// Whether a driver is still there to wake it. One that is dropped wakes every waker first.
+    /// Whether it is for `waker`, and a driver is still there to wake it. One that is dropped wakes every waker first.
     #[inline]
-    pub(crate) fn is_driven(&self, registration: &Registration) -> bool {
-        self.engine_of(registration).is_some_and(|engine| !engine.sleeps.is_closed())
+    pub(crate) fn will_wake(&self, registration: &Registration, waker: &Waker) -> bool {
+        registration.key.will_wake(waker)
+            && self.engine_of(registration).is_some_and(|engine| !engine.sleeps.is_closed())
     }
 
     /// Moves a waker to another tick. False if it is no longer registered.
@@ -74,19 +75,19 @@ impl TimerRef {
 
     /// Gives up a registration before its time.
     #[inline]
-    pub(crate) fn deregister(&self, registration: Registration) {
-        if let Some(engine) = self.engine_of(&registration) {
-            engine.sleeps.remove(&engine.common, registration.key);
+    pub(crate) fn deregister(&self, registration: &Registration) {
+        if let Some(engine) = self.engine_of(registration) {
+            engine.sleeps.remove(&engine.common, &registration.key);
         }
     }
 
     /// Gives up a registration whose time has come. Call from `poll`, with its `waker`. Says whether that has woken
     /// other sleeps that were due.
     #[inline]
-    pub(crate) fn finish(&self, registration: Registration, waker: &Waker) -> bool {
-        self.engine_of(&registration).is_some_and(|engine| {
-            engine.sleeps.remove(&engine.common, registration.key);
-            engine.sleeps.wake_delegated(&engine.common, registration.key, waker)
+    pub(crate) fn finish(&self, registration: &Registration, waker: &Waker) -> bool {
+        self.engine_of(registration).is_some_and(|engine| {
+            engine.sleeps.remove(&engine.common, &registration.key);
+            engine.sleeps.wake_delegated(&engine.common, &registration.key, waker)
         })
     }
 }

@@ -2,10 +2,11 @@ use std::future::{pending, poll_fn, ready};
 use std::io;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use tickwheel::time::{self, DelayQueue, Duration, FutureExt, Interval, Sleep};
-use tickwheel::{ManualClock, Timer};
+use tickwheel::{Driver, ManualClock, Timer};
 
 use crate::support::*;
 
@@ -181,4 +182,45 @@ fn a_loop_over_one_finished_sleep_yields() {
     let (mut sleep, probe) = (Bench::new().timer.sleep(Duration::ZERO), Probe::new());
     assert!((0..200).any(|_| probe.poll(&mut sleep).is_pending()));
     assert_eq!((probe.wakes(), probe.poll(&mut sleep)), (1, Poll::Ready(())));
+}
+
+/// A timer on the system's clock, on which `probe`'s task has just dropped the last of a loop of timeouts.
+fn after_a_loop_of_timeouts(probe: &Probe, limit: Duration) -> (Timer, Driver) {
+    let (timer, driver) = Timer::builder().manual().unwrap();
+    (0..100).for_each(|_| _ = probe.poll(&mut timer.timeout(limit, pending::<()>())));
+    (timer, driver)
+}
+
+#[test]
+fn the_timeout_after_a_loop_has_its_own_deadline_and_waker_whether_sooner_or_later() {
+    for (in_loop, same_task) in [(ms(20), true), (PATIENCE * 9, true), (ms(20), false), (PATIENCE * 9, false)] {
+        let (looper, other) = (Probe::new(), Probe::new());
+        let (timer, mut driver) = after_a_loop_of_timeouts(&looper, in_loop);
+        let (probe, mut sleep) = (if same_task { &looper } else { &other }, timer.sleep(ms(50)));
+        let waits = probe.poll(&mut sleep).is_pending();
+        eventually(|| (driver.turn(), !waits || probe.wakes() > 0).1);
+        assert!(sleep.is_elapsed());
+        assert_eq!((looper.wakes(), timer.stats().sleeps), (0, 0));
+    }
+}
+
+#[test]
+fn a_loop_of_timeouts_leaves_no_waker_behind() {
+    let let_go: [fn(&Timer, &mut Driver); 2] =
+        [|_, driver| _ = driver.turn(), |timer, _| assert_eq!(timer.stats().sleeps, 0)];
+    for let_go in let_go {
+        let (task, mut probe) = (Arc::new(()), Probe::new());
+        let held = Arc::clone(&task);
+        probe.waker = on_wake(move || panic!("{held:?} was woken"));
+        let (timer, mut driver) = after_a_loop_of_timeouts(&probe, PATIENCE * 9);
+        drop(probe);
+        let_go(&timer, &mut driver);
+        assert_eq!((Arc::strong_count(&task), timer.stats().panicked), (1, 0));
+    }
+}
+
+#[test]
+fn the_driver_is_asked_to_let_a_loops_last_waker_go_within_a_second() {
+    let (_timer, mut driver) = after_a_loop_of_timeouts(&Probe::new(), PATIENCE * 9);
+    assert!(driver.turn().unwrap() <= std::time::Instant::now() + ms(1001));
 }
