@@ -37,6 +37,7 @@ pub use pool::Pool;
 pub use threads::Threads;
 
 use crate::error::BuildError;
+use crate::task::Batch;
 pub use crate::task::Task;
 
 /// Takes tasks from the driver as they fall due. It is dropped once no more can.
@@ -50,6 +51,11 @@ pub trait Runner: Send + 'static {
     fn run_all(&mut self, tasks: &mut Drain<'_, Task>) {
         tasks.for_each(|task| self.run(task));
     }
+
+    /// Takes tasks before they are split into [`Task`]s, each of which costs two atomic operations. It is for the runners
+    /// of this crate. Batches that it leaves are split and go to [`run_all`](Self::run_all).
+    #[doc(hidden)]
+    fn run_batches(&mut self, _batches: &mut Vec<Batch>) {}
 
     /// Called once, as the timer with this name is built.
     ///
@@ -73,6 +79,10 @@ pub struct Inline;
 impl Runner for Inline {
     fn run(&mut self, task: Task) {
         task.run();
+    }
+
+    fn run_batches(&mut self, batches: &mut Vec<Batch>) {
+        batches.drain(..).for_each(Batch::run_all);
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::engine::{Engine, KeepAlive};
 use super::tasks::{Body, DueWork, QueuedBatch, QueuedTask};
 use crate::clock::Deadline;
-use crate::task::{Batch, Task, TaskId};
+use crate::task::{Batch, Source, Task, TaskId};
 
 /// Tasks that the runner has. `join` and `shutdown` wait until it has run or dropped them all.
 pub(super) struct HandedOver {
@@ -21,9 +21,9 @@ pub(super) struct HandedOver {
 impl RefUnwindSafe for HandedOver {}
 
 impl HandedOver {
-    pub(super) fn tasks(engine: &Arc<Engine>, batch: QueuedBatch, tick: u64) -> impl Iterator<Item = Task> {
+    pub(super) fn batch(engine: &Arc<Engine>, batch: QueuedBatch, tick: u64) -> Batch {
         let len = batch.tasks.len();
-        Task::all_of(Arc::new(HandedOver { engine: KeepAlive::new(engine), batch, tick }), len)
+        Batch::new(HandedOver { engine: KeepAlive::new(engine), batch, tick }, len)
     }
 
     /// Makes or skips one run of a repeat, and then each that is to be made up at once.
@@ -36,7 +36,7 @@ impl HandedOver {
     }
 }
 
-impl Batch for HandedOver {
+impl Source for HandedOver {
     fn id(&self, position: usize) -> TaskId {
         self.batch.tasks[position].id
     }
@@ -47,6 +47,7 @@ impl Batch for HandedOver {
 
     fn run(&self, position: usize) {
         let (Engine { common, tasks, .. }, task) = (&**self.engine, &self.batch.tasks[position]);
+        self.batch.prefetch_after(position);
         let Some(work) = task.take() else { return };
         if matches!(work, DueWork::Repeat(_)) && !tasks.contains(task.id) {
             // It has been cancelled since it was handed over.
@@ -103,11 +104,11 @@ impl HandedBack {
         tasks.append(&mut engine.tasks.withdraw_queued());
         tasks.sort_unstable_by_key(|task| (task.deadline, task.id.key().sequence()));
         let len = tasks.len();
-        Task::all_of(Arc::new(HandedBack { engine: Arc::clone(engine), tasks }), len).collect()
+        Batch::new(HandedBack { engine: Arc::clone(engine), tasks }, len).into_tasks().collect()
     }
 }
 
-impl Batch for HandedBack {
+impl Source for HandedBack {
     fn id(&self, position: usize) -> TaskId {
         self.tasks[position].id
     }

@@ -18,6 +18,7 @@ mod sleeps;
 mod tasks;
 
 // The parts put together, and turned.
+mod dispatcher;
 mod driver;
 mod engine;
 mod handover;
@@ -28,6 +29,7 @@ mod builder;
 mod global;
 mod guard;
 mod handle;
+mod loops;
 mod repeat;
 mod timer_ref;
 

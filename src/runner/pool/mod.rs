@@ -6,27 +6,27 @@
 
 #[cfg_attr(tickwheel_loom, path = "../../../loom-tests/activity.rs")]
 mod activity;
+mod queue;
 mod sizing;
 mod workers;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::vec::Drain;
 use std::{fmt, io, iter, mem};
 
 use activity::Meter;
+use queue::{Item, Queue};
 use sizing::{Change, Load, Sizing};
 use workers::Workers;
 
 use super::{Runner, Threads};
 use crate::error::BuildError;
 use crate::sync::{self, Condvar, Mutex, MutexGuard};
-use crate::task::Task;
+use crate::task::{Batch, Task};
 
 /// A worker that has been idle for this long retires, unless it is the last.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
-const QUEUE_KEPT: usize = 4096;
 
 /// The default runner. Tasks that compute get about a thread for each core, and tasks that block get more, up to a
 /// bound. A thread that has been idle for 2 s retires.
@@ -63,9 +63,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     name: String,
-    queue: VecDeque<Task>,
-    /// How many tasks have left the queue, wrapping.
-    taken: usize,
+    queue: Queue,
     workers: Workers,
     watching: bool,
     closed: bool,
@@ -97,15 +95,15 @@ impl Pool {
         Ok(())
     }
 
-    fn push(&mut self, tasks: impl Iterator<Item = Task>) {
+    fn push(&mut self, items: impl Iterator<Item = Item>) {
         // Inside another runner there is nobody to report to. The failure is counted, and the next task tries again.
         if self.start_threads().is_err() && !self.has_worker {
-            return tasks.for_each(Task::run);
+            return items.for_each(|item| item.run(|| true));
         }
         let mut state = self.shared.state.lock();
         // If tasks are already waiting, a worker is on its way or the watcher knows.
         let worker = if state.queue.is_empty() { state.workers.call_idle() } else { None };
-        state.queue.extend(tasks);
+        state.queue.extend(items);
         let wakes_watcher =
             state.queue.len() > usize::from(worker.is_some()) && !mem::replace(&mut state.watching, true);
         drop(state);
@@ -120,11 +118,15 @@ impl Pool {
 
 impl Runner for Pool {
     fn run(&mut self, task: Task) {
-        self.push(iter::once(task));
+        self.push(iter::once(Item::Task(task)));
     }
 
     fn run_all(&mut self, tasks: &mut Drain<'_, Task>) {
-        self.push(tasks);
+        self.push(tasks.map(Item::Task));
+    }
+
+    fn run_batches(&mut self, batches: &mut Vec<Batch>) {
+        self.push(batches.drain(..).map(Item::Batch));
     }
 
     fn start(&mut self, timer_name: &str) -> Result<(), BuildError> {
@@ -152,16 +154,17 @@ impl Shared {
         loop {
             state.workers.set_working(id, meter.activity());
             while !state.workers.are_too_many()
-                && let Some(task) = state.queue.pop_front()
+                && let Some(item) = state.queue.next()
             {
-                state.taken = state.taken.wrapping_add(1);
+                // The limit is never under a worker for each core, so that many need not look at it after each task.
+                let stays = state.workers.busy() <= sync::cores();
                 drop(state);
                 meter.task_starts();
-                task.run();
+                item.run(|| stays.then(|| meter.task_starts()).is_some());
                 state = self.state.lock();
             }
             if state.queue.is_empty() {
-                state.queue.shrink_to(QUEUE_KEPT);
+                state.queue.shrink();
                 // The room that was made for blocked workers goes as they do, or tasks that compute would fill it.
                 let limit = state.workers.busy() - 1 + sync::cores();
                 state.workers.limit_to(limit);
@@ -181,11 +184,11 @@ impl Shared {
                 self.wake_watcher.wait(&mut state);
                 continue;
             }
-            let (waiting, taken) = (state.queue.len(), state.taken);
+            let (waiting, taken) = (state.queue.len(), state.queue.taken());
             drop(state);
             activity::sleep(sizing.pause());
             state = self.state.lock();
-            let progress = state.taken.wrapping_sub(taken);
+            let progress = state.queue.taken().wrapping_sub(taken);
             if progress >= waiting || sizing.tasks_are_quick(state.workers.busy(), progress) {
                 sizing = Sizing::new(sync::cores());
             } else if let Some(working) = state.workers.activities() {

@@ -61,6 +61,17 @@ pub(in crate::timer) struct QueuedBatch {
     place: usize,
 }
 
+impl QueuedBatch {
+    /// Starts to fetch a task a little beyond `position`, since the driver's core has them all in its cache.
+    #[inline]
+    pub(in crate::timer) fn prefetch_after(&self, position: usize) {
+        if let Some(task) = self.tasks.get(position + 6) {
+            branches::prefetch_write_data::<_, 0>(&task.id);
+            branches::prefetch_write_data::<_, 0>(&task.work);
+        }
+    }
+}
+
 /// Every batch of which the runner still has a task, waiting or running.
 #[derive(Default)]
 pub(super) struct Batches(Mutex<Slab<Arc<[QueuedTask]>>>);
