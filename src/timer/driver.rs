@@ -65,7 +65,7 @@ impl Driver {
         if self.engine.is_closed() {
             self.dispatcher.close(common);
         }
-        tasks.follow_wall_clock(&common.clock);
+        tasks.wall_watch.follow(&common.clock, &tasks.shards);
         sleeps.wake_returned(common);
         let turn = Turn { number: self.turns, moment: common.clock.moment() };
         let now = turn.moment.tick;
@@ -139,7 +139,7 @@ impl Driver {
         let tick = common.alarm.set(put_off_to, || tasks.shards.next_turn().min(sleeps.next_turn()));
         let mut at = common.clock.start_of(tick);
         // A manual clock says when it steps. The system's has to be watched.
-        if common.clock.manual().is_none() && tasks.any_follows_wall() {
+        if common.clock.manual().is_none() && tasks.wall_watch.is_needed() {
             at = at.min(turn.moment.now + clock::nanos(wall::POLL));
         }
         (at != NEVER).then(|| common.clock.instant(at))

@@ -4,7 +4,9 @@ mod limit;
 mod pages;
 mod queued;
 mod state;
+mod timing;
 pub(super) mod wall;
+mod wall_watch;
 mod work;
 
 use std::mem::ManuallyDrop;
@@ -17,41 +19,19 @@ use queued::Batches;
 pub(super) use queued::{DueWork, QueuedBatch, QueuedTask};
 pub(super) use state::{Buffers, Turn};
 use state::{Change, Collector, State};
-use wall::Watch;
+pub(super) use timing::Timing;
+use wall_watch::WallWatch;
 pub(super) use work::{Body, Calendar, Closure, NextRun, Work};
 
 use super::common::Common;
 use super::shard::{Shard, ShardState, Shards};
 use super::waiters::Waiters;
-use crate::clock::{Clock, Deadline, NEVER_TICK, Nanos, When};
+use crate::clock::{Clock, Deadline, NEVER_TICK, Nanos};
 use crate::error::Rejected;
 use crate::sync::SpinGuard;
-use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::task::TaskId;
 use crate::wheel::Key;
-
-/// How a deadline stands to the time at which it is set.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Timing {
-    Ahead,
-    Now,
-    Overdue,
-}
-
-impl Timing {
-    /// Reads the clock only for a `when` that is not a delay.
-    #[inline(always)]
-    pub(super) fn resolve(clock: &Clock, when: When) -> (Deadline, Timing) {
-        let deadline = clock.resolve(when);
-        let of_delay = |delay: std::time::Duration| if delay.is_zero() { Timing::Now } else { Timing::Ahead };
-        (deadline, when.delay().map_or_else(|| Timing::of(clock, &deadline), of_delay))
-    }
-
-    #[inline]
-    pub(super) fn of(clock: &Clock, deadline: &Deadline) -> Timing {
-        if clock.has_passed(deadline.at) { Timing::Overdue } else { Timing::Ahead }
-    }
-}
 
 /// What has become of the tasks so far. The fields are those of [`Stats`](crate::Stats).
 #[derive(Default)]
@@ -71,8 +51,7 @@ pub(super) struct Counts {
 pub(super) struct Tasks {
     pub(super) shards: Shards<State>,
     limit: Limit,
-    /// For each shard, whether any task there may be following the wall clock. Written under its lock.
-    follows_wall: Box<[AtomicBool]>,
+    pub(super) wall_watch: WallWatch,
     /// The threads in `join`. While there are any, every cancel goes straight to its shard, so that it can tell them.
     joining: AtomicUsize,
     batches: CachePadded<Batches>,
@@ -91,7 +70,7 @@ impl Tasks {
             state.pages.reserve();
         }
         Tasks {
-            follows_wall: shards.iter().map(|_| AtomicBool::new(false)).collect(),
+            wall_watch: WallWatch::new(shards.len()),
             shards,
             limit: Limit::new(max_pending),
             joining: AtomicUsize::new(0),
@@ -139,7 +118,7 @@ impl Tasks {
     ) {
         let published = shard.publish(&state, change.tick);
         if change.wall_is_new {
-            self.follows_wall[number].store(true, Relaxed);
+            self.wall_watch.begin(number);
         }
         drop(state);
         common.wake_driver_by(published);
@@ -243,33 +222,6 @@ impl Tasks {
 
 /// Firing.
 impl Tasks {
-    /// Moves the tasks that follow the wall clock, if it has stepped.
-    pub(super) fn follow_wall_clock(&self, clock: &Clock) {
-        for (shard, follows) in self.shards.iter().zip(&self.follows_wall).filter(|(_, flag)| flag.load(Relaxed)) {
-            let mut state = shard.lock();
-            let watch = state.deadlines.wall.watch(clock);
-            follows.store(watch != Watch::Ended, Relaxed);
-            let pages = if watch == Watch::Stepped { state.wheel().pages() } else { 0 };
-            drop(state);
-
-            let mut tasks = Vec::new();
-            (0..pages).for_each(|page| tasks.extend(shard.lock().wall_tasks(page, clock.moment())));
-            // Those that the step made overdue fire in the order in which they are moved.
-            tasks.sort_unstable_by_key(|&(time, key)| (time, key.sequence()));
-            for (_, key) in tasks {
-                let mut state = shard.lock();
-                let State { deadlines, pages, .. } = &mut *state;
-                let tick = pages.lock(key).and_then(|mut entry| deadlines.follow_step(clock, key, &mut entry));
-                // This is the driver, so there is nobody to tell.
-                _ = shard.publish(&state, tick.unwrap_or(NEVER_TICK));
-            }
-        }
-    }
-
-    pub(super) fn any_follows_wall(&self) -> bool {
-        self.follows_wall.iter().any(|flag| flag.load(Relaxed))
-    }
-
     /// Takes a batch of the tasks due by `limit` from shard `number`, with one bounded hold of its lock.
     /// Also returns the tick of the shard's next work, unless that is for a later turn.
     pub(super) fn take_due(
