@@ -285,6 +285,7 @@ fn unlock_and_tell_driver(common: &Common, shard: &Shard<State>, state: SpinGuar
 fn keep(common: &Common, shard: &Shard<State>, sleep: &SleepKey) {
     let mut state = shard.lock();
     let last = state.remove_kept();
+    state.wheel.prefetch([sleep.key]);
     state.kept = Some((sleep.key, sleep.waker));
     // Under the lock, which the driver takes after it has called off a flush.
     let needs_flush = !shard.flush_is_set();

@@ -84,15 +84,6 @@ impl<T> PagedWheel<T> {
         self.queue.next_sequence()
     }
 
-    /// The key and tick of the first timer due by `limit`, which is not after the wheel's time.
-    ///
-    /// `None` if there is none, or `budget` is 0. Each timer that is moved within the wheel takes one from `budget`.
-    /// The timer that is returned takes nothing.
-    #[inline]
-    pub(crate) fn peek_due(&mut self, limit: u64, budget: &mut usize) -> Option<(Key, u64)> {
-        self.take_due_if(limit, budget, |_, _| false)?.err()
-    }
-
     /// As [`take_due`](Self::take_due), but a timer that is not `wanted` stays first, and the error has its key and tick.
     #[inline]
     pub(crate) fn take_due_if(
@@ -105,7 +96,10 @@ impl<T> PagedWheel<T> {
         Some(found.inspect(|timer| self.free_memory_after(timer.key)))
     }
 
-    /// Removes the timer that [`peek_due`](Self::peek_due) would name.
+    /// Removes the first timer due by `limit`, which is not after the wheel's time.
+    ///
+    /// `None` if there is none, or `budget` is 0. Each timer that is moved within the wheel takes one from `budget`.
+    /// The timer that is returned takes nothing.
     #[inline]
     pub(crate) fn take_due(&mut self, limit: u64, budget: &mut usize) -> Option<Expired<T>> {
         let timer = if *budget == 0 { None } else { self.queue.pop(limit, spend(budget)) }?;

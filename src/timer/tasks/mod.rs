@@ -143,7 +143,7 @@ impl Tasks {
     #[inline(always)]
     fn cancel_in_shard(&self, common: &Common, id: TaskId) -> bool {
         let mut state = self.shards[id.shard()].lock();
-        // The wheel comes first, so that its cache miss and the entry's overlap.
+        // So that the entry's cache miss and the wheel's overlap.
         state.pages.prefetch(id.key());
         if state.deadlines.remove(id.key()).is_none() {
             return false;

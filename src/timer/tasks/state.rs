@@ -10,7 +10,7 @@ use super::work::{NextRun, Work};
 use crate::clock::{Clock, Deadline, Moment, NEVER_TICK, Nanos};
 use crate::task::TaskId;
 use crate::timer::shard::{BUDGET, ShardState};
-use crate::wheel::{Key, PagedWheel};
+use crate::wheel::{Expired, Key, PagedWheel};
 
 /// One pass of the driver.
 pub(in crate::timer) struct Turn {
@@ -176,17 +176,21 @@ impl State {
             (self.turn, self.first_new_sequence) = (out.turn.number, self.wheel().next_sequence());
         }
         let (mut budget, mut goes_on) = (BUDGET, true);
-        while goes_on && let Some((key, tick)) = self.deadlines.wheel.peek_due(limit, &mut budget) {
+        let first_new_sequence = self.first_new_sequence;
+        let is_new = |key: Key| key.sequence().get() >= first_new_sequence;
+        let is_plain = |key, flags: &Flags| !is_new(key) && !flags.follows_wall && !flags.repeats;
+        while goes_on && let Some(due) = self.deadlines.wheel.take_due_if(limit, &mut budget, is_plain) {
             budget = budget.saturating_sub(1);
-            match self.deadlines.wheel.get_mut(key).copied() {
-                _ if key.sequence().get() >= self.first_new_sequence => goes_on = false,
+            match due {
                 // The usual kind leaves the wheel first, and its entry later, so that their cache misses overlap.
-                Some(flags) if !flags.follows_wall && !flags.repeats => {
-                    self.deadlines.wheel.cancel(key);
+                Ok(Expired { key, deadline: tick, value: flags }) => {
+                    self.pages.prefetch(key);
                     out.buffers.timers.push((key, tick, flags));
                 }
-                flags => {
+                Err((key, _)) if is_new(key) => goes_on = false,
+                Err((key, tick)) => {
                     self.take_entries(out);
+                    let flags = self.deadlines.wheel.get_mut(key).copied();
                     goes_on = flags.is_some_and(|flags| self.take_one(key, tick, flags, out));
                 }
             }
@@ -199,16 +203,18 @@ impl State {
     /// Takes the one-shots whose timers have left the wheel.
     fn take_entries(&mut self, out: &mut Collector<'_>) {
         let mut timers = mem::take(&mut out.buffers.timers);
-        timers.iter().for_each(|&(key, ..)| self.pages.prefetch(key));
         for (key, tick, flags) in timers.drain(..) {
             // If the entry is empty, another thread has cancelled the task, and its key is on the way here.
-            let task = self.pages.lock(key).and_then(|mut entry| entry.take());
-            self.pages.release(key);
-            if let Some(Pending { deadline, work, .. }) = task
-                && let Ok(closure) = work.into_once()
+            if let Some(mut entry) = self.pages.lock(key)
+                && let Some(Pending { deadline, .. }) = *entry
             {
-                out.push((key, tick, flags), deadline, DueWork::Once(closure));
+                let place = out.push((key, tick, flags), deadline);
+                mem::forget(mem::replace(
+                    place,
+                    entry.take().and_then(|task| task.work.into_once().ok()).map(DueWork::Once),
+                ));
             }
+            self.pages.release(key);
         }
         out.buffers.timers = timers;
     }
@@ -227,7 +233,7 @@ impl State {
                     return false;
                 }
                 if let Some((next, body)) = repeat.next.take().zip(repeat.body.take()) {
-                    out.push((key, tick, flags), *deadline, DueWork::Repeat(Box::new((next.deadline, body))));
+                    *out.push((key, tick, flags), *deadline) = Some(DueWork::Repeat(Box::new((next.deadline, body))));
                 }
                 self.deadlines.move_timer(key, NEVER_TICK, false, false);
                 return true;
@@ -256,8 +262,8 @@ pub(super) struct Collector<'a> {
 
 impl Collector<'_> {
     #[inline(always)]
-    fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos, work: DueWork) {
+    fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos) -> &mut Option<DueWork> {
         let since = if flags.was_overdue { self.turn.moment.now } else { self.clock.start_of(tick).max(deadline) };
-        self.buffers.tasks.push(QueuedTask::new(TaskId::new(key, self.shard), deadline, since, work));
+        self.buffers.tasks.push_mut(QueuedTask::new(TaskId::new(key, self.shard), deadline, since, None)).work.get_mut()
     }
 }
