@@ -6,7 +6,6 @@
 //! the owner has gone quiet the canceller removes them itself, and the driver sees to the last few within a second, or
 //! one tick if that is longer.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::time::Duration;
@@ -24,8 +23,8 @@ use crate::wheel::{Key, PagedWheel};
 pub(super) const BUDGET: usize = 256;
 /// The keys that go from an outbox to an inbox at a time.
 const KEYS_PER_POST: usize = sync::small_in_models(BUDGET, 2);
-/// An inbox this full shows that its owner has gone quiet.
-const INBOX_LIMIT: usize = sync::small_in_models(4096, 4);
+/// An inbox with this many batches shows that its owner has gone quiet.
+const INBOX_LIMIT: usize = sync::small_in_models(16, 2);
 const FLUSH_DELAY: Duration = Duration::from_secs(1);
 
 /// What a shard's lock guards.
@@ -43,9 +42,6 @@ pub(super) trait ShardState {
     fn remove_kept(&mut self) -> Option<Self::Value> {
         None
     }
-
-    /// Starts to bring into cache what a new timer with the index of `key` would need besides the wheel.
-    fn prefetch(&self, _key: Key) {}
 }
 
 /// Each part is padded, since different threads use each.
@@ -67,7 +63,7 @@ struct Published {
 
 #[derive(Default)]
 struct Inbox {
-    keys: FairSpinLock<VecDeque<Key>>,
+    batches: FairSpinLock<VecDeque<Vec<Key>>>,
     /// Written under that lock.
     has_keys: AtomicBool,
 }
@@ -137,46 +133,47 @@ impl<S: ShardState> Shard<S> {
         common.catcher.drop(None, value);
     }
 
-    /// Removes a bounded number of the timers that other threads have cancelled and passed on. Call under no lock.
+    /// Removes one batch of the timers that other threads have cancelled and passed on. Call under no lock.
     #[inline(always)]
     pub(super) fn read_inbox(&self, common: &Common) {
         if self.inbox.has_keys.load(Relaxed) {
-            drop_all(common, self.remove_cancelled());
+            self.remove_cancelled(common);
         }
     }
 
     /// Removes all that are in the inbox by now.
     fn empty_inbox(&self, common: &Common) {
         if self.inbox.has_keys.load(Relaxed) {
-            let keys = self.inbox.keys.lock().len();
-            (0..keys.div_ceil(BUDGET)).for_each(|_| self.read_inbox(common));
+            let batches = self.inbox.batches.lock().len();
+            (0..batches).for_each(|_| self.read_inbox(common));
         }
     }
 
     #[inline(never)]
-    fn remove_cancelled(&self) -> Vec<S::Value> {
+    fn remove_cancelled(&self, common: &Common) {
         // The shard's lock comes first, so that whoever finds the inbox empty and then takes it sees these gone.
         let mut state = self.lock();
-        let mut inbox = self.inbox.keys.lock();
-        let count = inbox.len().min(BUDGET);
-        let keys: Vec<Key> = inbox.drain(..count).collect();
-        self.inbox.has_keys.store(!inbox.is_empty(), Relaxed);
-        drop(inbox);
-        keys.iter().for_each(|&key| state.prefetch(key));
+        let mut batches = self.inbox.batches.lock();
+        let keys = batches.pop_front().unwrap_or_default();
+        self.inbox.has_keys.store(!batches.is_empty(), Relaxed);
+        drop(batches);
         state.wheel().prefetch(keys.iter().copied());
-        let mut values = Vec::with_capacity(keys.len());
-        values.extend(keys.into_iter().filter_map(|key| state.remove(key)));
-        values
+        let needs_drop = mem::needs_drop::<S::Value>();
+        let mut values = Vec::with_capacity(if needs_drop { keys.len() } else { 0 });
+        for key in keys {
+            values.extend(state.remove(key).filter(|_| needs_drop));
+        }
+        drop(state);
+        values.into_iter().for_each(|value| common.catcher.drop(None, value));
     }
 
-    /// Moves `keys` to the inbox, and returns how many that has now.
+    /// Moves `keys` to the inbox, and returns how many batches that has now.
     fn post(&self, keys: &mut Vec<Key>) -> usize {
-        // The last index freed is the first used again. So new timers get rising ones, which caches like.
-        keys.sort_unstable_by_key(|key| Reverse(key.index()));
-        let mut inbox = self.inbox.keys.lock();
-        inbox.extend(keys.drain(..));
+        let keys = mem::replace(keys, Vec::with_capacity(keys.len()));
+        let mut batches = self.inbox.batches.lock();
+        batches.push_back(keys);
         self.inbox.has_keys.store(true, Relaxed);
-        inbox.len()
+        batches.len()
     }
 
     /// Goes through the wheel a page at a time. `remove` runs under the lock, and `take` outside it.
@@ -191,12 +188,6 @@ impl<S: ShardState> Shard<S> {
             drop(state);
             removed.into_iter().for_each(&mut take);
         }
-    }
-}
-
-fn drop_all<T>(common: &Common, values: Vec<T>) {
-    if mem::needs_drop::<T>() {
-        values.into_iter().for_each(|value| common.catcher.drop(None, value));
     }
 }
 

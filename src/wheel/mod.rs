@@ -22,6 +22,8 @@ mod ring;
 #[cfg(test)]
 mod tests;
 mod tournament;
+#[cfg(feature = "std")]
+mod vacancies;
 
 pub use key::Key;
 #[cfg(feature = "std")]

@@ -1,26 +1,23 @@
 //! Entries in pages, for a wheel under a lock: it can neither stop to copy a full slab, nor keep a drained one.
 
-use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 use core::mem;
 
 use super::entry::{Entries, Entry, FULL, MAX_TIMERS};
 use super::flat::Flat;
 use super::key::Key;
+use super::vacancies::Vacancies;
 
 /// The entries in one page, which is as much as one long-lived timer can keep from being freed.
 pub(super) const PAGE: usize = 256;
 const NO_PAGE: usize = usize::MAX;
 
-/// A new entry takes the lowest page with room. So after a burst, ordinary traffic gathers in the first pages, and
-/// each of the others is freed when the last of the burst's timers leaves it.
 pub(super) struct Pages<T> {
     pages: Vec<Flat<T>>,
     len: usize,
-    /// The lowest page with room, and the others that have some.
-    lowest: usize,
-    with_room: BinaryHeap<Reverse<usize>>,
+    /// The page that takes new entries until it is full.
+    filling: usize,
+    vacancies: Vacancies,
     /// The page that emptied last. Keeping it stops one timer from freeing and allocating a page over and over.
     spare: usize,
     /// This many pages are never freed.
@@ -36,7 +33,7 @@ impl<T> Pages<T> {
     /// Room for `kept` entries is never freed, nor are the first few pages.
     pub(super) fn new(kept: usize) -> Self {
         let kept = kept.div_ceil(PAGE).max(16);
-        Pages { pages: Vec::new(), len: 0, lowest: NO_PAGE, with_room: BinaryHeap::new(), spare: NO_PAGE, kept }
+        Pages { pages: Vec::new(), len: 0, filling: NO_PAGE, vacancies: Vacancies::default(), spare: NO_PAGE, kept }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -65,38 +62,37 @@ impl<T> Pages<T> {
         let number = self.pages.len();
         assert!(number < MAX_TIMERS / PAGE, "{FULL}");
         self.pages.push_mut(Flat::new()).reserve(PAGE);
-        self.with_room.reserve(number - self.with_room.len());
+        self.vacancies.reserve(number + 1);
         self.note_room_in(number);
     }
 
     #[inline]
     fn note_room_in(&mut self, number: usize) {
-        let higher = self.lowest.max(number);
-        self.lowest = self.lowest.min(number);
-        if higher != NO_PAGE {
-            self.with_room.push(Reverse(higher));
-        }
+        if self.filling == NO_PAGE { self.filling = number } else { self.vacancies.insert(number) }
     }
 
-    /// To be called once the entry at `index` is removed. If that emptied its page, the page becomes the spare one,
-    /// the last spare one is freed, and this returns true.
+    /// To be called once the entry at `index` is removed. If that emptied a page that is not kept, the page becomes
+    /// the spare one, the last spare one is freed, and this returns true.
     #[inline(always)]
     pub(super) fn retire_if_empty(&mut self, index: u32) -> bool {
         let (number, _) = page_and_offset(index);
-        let retires = number >= self.kept && self.pages[number].len() == 0 && number != self.spare;
-        if retires {
-            self.replace_spare(number);
-        }
-        retires
+        self.pages[number].len() == 0 && number != self.filling && self.retire(number)
     }
 
     #[cold]
-    fn replace_spare(&mut self, number: usize) {
+    fn retire(&mut self, number: usize) -> bool {
+        // So that it fills in order again.
+        self.pages[number].clear();
+        self.vacancies.note_empty(number);
+        if number < self.kept || number == self.spare {
+            return false;
+        }
         if let Some(page) = self.pages.get_mut(mem::replace(&mut self.spare, number))
             && page.len() == 0
         {
             *page = Flat::new();
         }
+        true
     }
 }
 
@@ -110,16 +106,16 @@ impl<T> Entries for Pages<T> {
 
     #[inline(always)]
     fn insert(&mut self, entry: Entry<T>) -> (u32, &mut Entry<T>) {
-        if self.lowest == NO_PAGE {
+        if self.filling == NO_PAGE {
             self.add_page();
         }
-        let page = &mut self.pages[self.lowest];
+        let page = &mut self.pages[self.filling];
         if page.capacity() == 0 {
             page.reserve(PAGE);
         }
-        let first = (self.lowest * PAGE) as u32;
+        let first = (self.filling * PAGE) as u32;
         if page.len() == PAGE - 1 {
-            self.lowest = self.with_room.pop().map_or(NO_PAGE, |Reverse(number)| number);
+            self.filling = self.vacancies.pop().unwrap_or(NO_PAGE);
         }
         self.len += 1;
         let (offset, entry) = page.insert(entry);

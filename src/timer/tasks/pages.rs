@@ -178,6 +178,8 @@ impl Pages {
     #[inline(always)]
     pub(super) fn insert(&mut self, key: Key, deadline: Nanos, work: impl FnOnce() -> Work) {
         let number = page_number(key);
+        // An empty page fills in order, and the core that last cancelled there may have its entries.
+        self.prefetch_in(number, key.index() + 8);
         loop {
             if let Some(Page { storage, timers, .. }) = self.pages.get_mut(number)
                 && let Some(mut entry) = storage.lock(key)
@@ -199,9 +201,14 @@ impl Pages {
     /// Starts to bring the entry for `key` into cache. Locking it would wait out each cache miss in turn.
     #[inline(always)]
     pub(super) fn prefetch(&self, key: Key) {
-        match self.pages.get(page_number(key)).map(|page| &page.storage) {
-            Some(Storage::Private(entries)) => prefetch(entries, key.index()),
-            Some(Storage::Shared(page)) => prefetch(&page.entries, key.index()),
+        self.prefetch_in(page_number(key), key.index());
+    }
+
+    #[inline(always)]
+    fn prefetch_in(&self, number: usize, index: u32) {
+        match self.pages.get(number).map(|page| &page.storage) {
+            Some(Storage::Private(entries)) => prefetch(entries, index),
+            Some(Storage::Shared(page)) => prefetch(&page.entries, index),
             Some(Storage::Freed) | None => {}
         }
     }

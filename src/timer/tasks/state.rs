@@ -121,10 +121,6 @@ impl ShardState for State {
         self.pages.release(key);
         Some(flags)
     }
-
-    fn prefetch(&self, key: Key) {
-        self.pages.prefetch(key);
-    }
 }
 
 impl State {
