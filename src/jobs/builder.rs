@@ -148,7 +148,7 @@ impl SchedulerBuilder {
     ///
     /// If it has a [`ManualClock`](crate::ManualClock), that says what is due, and all the node's other work is its
     /// tasks too. Leases are still measured in real time. A [`set_wall`](crate::ManualClock::set_wall) is followed
-    /// once it has lasted 2 s, by that clock or in real time. To test a schedule, [`simulate`](Self::simulate) is simpler.
+    /// at once. To test a schedule, [`simulate`](Self::simulate) is simpler.
     pub fn timer(mut self, timer: Timer) -> Self {
         self.timer = Some(timer);
         self

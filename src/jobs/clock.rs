@@ -1,6 +1,6 @@
 //! The clock that says what is due: a manual one, else the database server's, else this machine's.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -11,8 +11,14 @@ use super::schedule::later;
 use super::store::Connection;
 use crate::ManualClock;
 
+/// Every resume from suspend holds jobs up for this long, and those are far more common than errors. It is time enough
+/// for each node to renew its lease by the new clock.
+pub(super) const STEP_WAIT: Duration = Duration::from_secs(2);
+
 pub(super) struct Clock {
     manual: Option<ManualClock>,
+    /// How long a step has to last before a node acts on it. Zero for a manual clock, which is only set on purpose.
+    pub step_wait: Duration,
     /// A time that the server's clock had reached by an instant.
     server: Mutex<Option<(Timestamp, Instant)>>,
     /// Every command that committed before this has been applied.
@@ -36,7 +42,8 @@ impl Reading {
 
 impl Clock {
     pub(super) fn new(manual: Option<ManualClock>) -> Clock {
-        Clock { manual, server: Mutex::new(None), applied_until: Mutex::new(Timestamp::MIN) }
+        let step_wait = if manual.is_some() { Duration::ZERO } else { STEP_WAIT };
+        Clock { manual, step_wait, server: Mutex::new(None), applied_until: Mutex::new(Timestamp::MIN) }
     }
 
     /// It is never ahead of the server's clock, so nothing starts early by that.
@@ -67,10 +74,10 @@ impl Clock {
         }
     }
 
-    /// The time, unless the clock has stepped since a reading that the node believed.
+    /// The time, unless the clock has stepped since a reading that the node believed, and that calls for a wait.
     pub(super) fn wall_unless_stepped(&self, believed: Reading) -> Option<Timestamp> {
         let now = self.read();
-        now.step_since(believed).is_none().then_some(now.wall)
+        (self.step_wait.is_zero() || now.step_since(believed).is_none()).then_some(now.wall)
     }
 
     /// No pending command committed before this, whenever it was made. A command's own time is from the system's

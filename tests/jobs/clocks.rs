@@ -1,8 +1,5 @@
 //! Clocks that are wrong, are corrected or disagree.
 
-use std::sync::mpsc;
-use std::time::Instant;
-
 use tickwheel::cron::Cron;
 use tickwheel::jiff::{Timestamp, tz::TimeZone};
 use tickwheel::{ManualClock, Timer};
@@ -14,16 +11,6 @@ fn almaty_as_it_was() -> TimeZone {
     let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes);
     let block = [&b"TZif2"[..], &[0; 15], counts.as_flattened(), &21_600_i32.to_be_bytes(), b"\0\0+06\0"].concat();
     TimeZone::tzif("Asia/Almaty", &[&block[..], &block, b"\n<+06>-6\n"].concat()).unwrap()
-}
-
-/// Puts the wall clock `ahead`, or behind, for half a second, and says whether that was too short for a node to believe it. Nodes
-/// measure their wait in real time as well, so on a machine that stalls it may not be.
-fn passing_error(world: &World, ahead: f64) -> bool {
-    let (began, now) = (Instant::now(), world.now());
-    world.set_clock(now + ahead);
-    world.run_to(now + ahead + 0.5);
-    world.set_clock(now + 0.5);
-    began.elapsed() < secs(2)
 }
 
 on_both_stores!(
@@ -58,82 +45,22 @@ on_both_stores!(
         assert_eq!(world.runs("job"), [10.0, 20.0]);
     }
 
-    fn a_step_forward_that_is_soon_undone_starts_nothing_and_records_nothing(world: &World) {
-        let node = world.node();
-        let running = every("running", "held", 20).start_at(at(0)).overlap(Overlap::Replace);
-        let retried = once("retried", "fail", 0).retry(1, secs(20));
-        node.put_all([once("once", "quick", 20), cron("cron", "quick", "0/20 * * * * ?"), running, retried]).unwrap();
-        world.run_to(1);
-        if [30.0 * DAY, HOUR, 19.0].into_iter().all(|ahead| passing_error(world, ahead)) {
-            world.release();
-            world.run_to(20);
-            assert_eq!(["once", "cron"].map(|id| world.starts(id)), [[20.0]; 2]);
-            assert_eq!(["once", "cron"].map(|id| node.story(id)), [["20 succeeded"]; 2]);
-            assert_eq!(["running", "retried"].map(|id| world.starts(id)), [[0.0, 20.0]; 2]);
-            assert_eq!(node.story("running"), ["0 succeeded"]);
-        }
-    }
-
-    fn a_step_back_that_is_soon_undone_repeats_nothing_and_brings_nothing_forward(world: &World) {
-        let node = world.node();
-        let retried = once("retried", "fail", 10).retry(1, secs(10));
-        node.put_all([cron("cron", "quick", "0/10 * * * * ?"), every("rate", "quick", 10), retried]).unwrap();
-        world.run_to(11);
-        let was_brief = passing_error(world, -30.0 * DAY);
-        world.run_to(14);
-        if was_brief && passing_error(world, -HOUR) {
-            world.run_to(20);
-            assert_eq!(["cron", "rate"].map(|id| node.story(id)), [["10 succeeded", "20 succeeded"]; 2]);
-            assert_eq!(world.starts("retried"), [10.0, 20.0]);
-        }
-    }
-
-    /// As after a correction, or a resume from suspend.
-    fn a_step_forward_that_lasts_is_followed_after_two_seconds(world: &World) {
+    fn a_manual_clock_that_is_set_is_followed_at_once(world: &World) {
         let node = world.node();
         node.put_all([once("once", "quick", HOUR), every("rate", "quick", HOUR)]).unwrap();
         world.run_to(1);
         world.set_clock(3.5 * HOUR);
-        world.run_to(3.5 * HOUR + 2.0);
-        assert_eq!(node.story("once"), ["3600 succeeded"]);
+        assert_eq!(["once", "rate"].map(|id| world.starts(id)), [[3.5 * HOUR]; 2]);
         assert_eq!(node.story("rate"), ["3600..7200 missed", "10800 succeeded"]);
     }
 
-    fn a_step_forward_costs_no_node_its_lease(world: &World) {
-        // The client has its turn first, and so is the one that could expire the other.
-        let nodes = [world.client(), world.node()];
-        nodes[1].put(once("job", "held", 0)).unwrap();
-        world.run_to(1);
-        // As the database sees them once its own clock has stepped.
-        nodes.iter().for_each(|node| world.expire_lease(node));
-        world.set_clock(HOUR);
-        world.run_to(HOUR + 4.0);
-        world.release();
-        assert_eq!(nodes[0].story("job"), ["0 succeeded"]);
-    }
-
-    fn a_step_back_that_is_soon_undone_costs_no_node_its_lease(world: &World) {
-        // The client has its turn first, and so is the one that could expire the other.
-        let nodes = [world.client(), world.node()];
-        nodes[1].put(once("job", "held", 0)).unwrap();
-        world.run_to(1);
-        world.set_clock(-HOUR);
-        world.run_to(0.5 - HOUR);
-        // They were renewed by the wrong clock.
-        nodes.iter().for_each(|node| world.expire_lease(node));
-        world.set_clock(1.5);
-        world.run_to(5);
-        world.release();
-        assert_eq!(nodes[0].story("job"), ["0 succeeded"]);
-    }
-
-    fn a_minute_thirty_days_ahead_stops_nothing_and_erases_nothing(world: &World) {
+    fn thirty_days_ahead_for_half_a_second_stops_nothing_and_erases_nothing(world: &World) {
         let node = world.node();
         node.put_all([cron("cron", "quick", "0/10 * * * * ?"), every("rate", "quick", 10), once("once", "quick", 1)])
             .unwrap();
         world.run_to(11);
         world.set_clock(30.0 * DAY + 11.0);
-        world.stride_to(30.0 * DAY + 71.0);
+        world.run_to(30.0 * DAY + 11.5);
         world.set_clock(11.5);
         world.run_to(40);
         for id in ["cron", "rate"] {
@@ -214,26 +141,14 @@ on_both_stores!(
         world.release();
     }
 
-    fn a_clock_error_that_takes_a_job_past_its_end_does_not_finish_it(world: &World) {
+    fn a_passing_error_that_takes_a_job_past_its_end_does_not_finish_it(world: &World) {
         let node = world.node();
         node.put(cron("job", "quick", "0/10 * * * * ?").end_at(at(25)).misfire(Misfire::Skip)).unwrap();
         world.run_to(1);
         world.set_clock(30.0 * DAY);
-        world.run_to(30.0 * DAY + 3.0);
-        assert!(matches!(node.state("job"), JobState::Finished { .. }));
+        world.run_to(30.0 * DAY + 0.5);
         world.set_clock(1.5);
         world.run_to(30);
         assert_eq!(world.runs("job"), [10.0, 20.0]);
     }
 );
-
-#[test]
-fn a_manual_clock_that_is_set_forward_and_then_stands_still_is_followed() {
-    let (clock, (send, runs)) = (ManualClock::new(), mpsc::channel());
-    clock.set_wall(at(0).try_into().unwrap());
-    let builder = Scheduler::builder(Store::memory()).timer(Timer::builder().clock(clock.clone()).start().unwrap());
-    let node = builder.handler("send", move |trigger| Ok(send.send(trigger.scheduled_at())?)).start().unwrap();
-    node.put(once("job", "send", HOUR)).unwrap();
-    clock.set_wall(at(HOUR).try_into().unwrap());
-    assert_eq!(runs.recv_timeout(PATIENCE), Ok(at(HOUR)));
-}

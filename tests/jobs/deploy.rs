@@ -243,6 +243,31 @@ fn on_postgres_the_clock_of_the_database_says_what_is_due() {
     }
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs faketime"]
+fn a_step_of_the_machines_clock_is_followed_once_it_has_lasted_two_seconds() {
+    let world = World::new(database::Database::sqlite());
+    let service = Service::new(&world);
+    // It goes on making calls, but is no longer a node with a clock of its own.
+    service.client.shutdown().unwrap();
+    let (offset, next) = (service.path().join("offset"), service.path().join("next"));
+    fs::write(&offset, "+0").unwrap();
+    let from_file = format!("env -u FAKETIME FAKETIME_NO_CACHE=1 FAKETIME_TIMESTAMP_FILE='{}'", offset.display());
+    let mut process = service.start("stepped", 0.0, &format!("exec faketime -m --exclude-monotonic -f +0 {from_file}"));
+    service.client.put(Job::new("later", "work", Schedule::Once(Timestamp::now() + secs(HOUR)))).unwrap();
+    service.put(["now"], "");
+    wait_until(|| !service.outcomes("now").is_empty());
+
+    fs::write(&next, "+2h").unwrap();
+    let stepped = std::time::Instant::now();
+    fs::rename(&next, &offset).unwrap();
+    wait_until(|| !service.said("later starts").is_empty());
+    assert!(stepped.elapsed() >= secs(2), "it started after {:?}", stepped.elapsed());
+    process.ask_to_stop();
+    process.wait_for_clean_exit();
+}
+
 /// Drains 20,000 due jobs of 64 KiB, 1,250 MiB in all, in a process that may claim as many as it likes.
 #[cfg(target_os = "linux")]
 fn drains_large_jobs_in_bounded_memory(database: database::Database, payload: &str) {

@@ -12,11 +12,9 @@ use super::messages::{Action, Now};
 use crate::jobs::clock::Reading;
 use crate::jobs::report::Report;
 
-/// Every resume from suspend holds jobs up for this long, and those are far more common than errors. It is time enough
-/// for each node to renew its lease by the new clock.
-pub(in crate::jobs) const STEP_WAIT: Duration = Duration::from_secs(2);
-
 pub(super) struct ClockStep {
+    /// How long a step has to last.
+    step_wait: Duration,
     /// What the next reading is compared with.
     last: Reading,
     wait: Option<Wait>,
@@ -32,14 +30,13 @@ enum Wait {
 }
 
 impl ClockStep {
-    pub(super) fn new(now: Now) -> ClockStep {
-        ClockStep { last: now.reading(), wait: None }
+    pub(super) fn new(step_wait: Duration, now: Now) -> ClockStep {
+        ClockStep { step_wait, last: now.reading(), wait: None }
     }
 
     /// If a step back has just proved to last, returns the time that the clock went back to.
     pub(super) fn watch(&mut self, now: Now, actions: &mut Vec<Action>) -> Option<Timestamp> {
-        // A test may set its manual clock and never advance it, so real time ends the wait too.
-        let has_lasted = |seen: Now| now.steady >= seen.steady + STEP_WAIT || now.real >= seen.real + STEP_WAIT;
+        let has_lasted = |seen: Now| now.steady >= seen.steady + self.step_wait;
         let mut went_back_to = None;
         self.wait = match (self.wait, now.reading().step_since(self.last)) {
             (Some(Wait::Ahead(seen)), Some(by)) if by.is_positive() => self.wait.filter(|_| !has_lasted(seen)),
@@ -47,11 +44,11 @@ impl ClockStep {
                 went_back_to = has_lasted(seen).then_some(seen.wall);
                 self.wait.filter(|_| went_back_to.is_none())
             }
-            (_, Some(by)) => {
-                actions.extend([Action::Report(Report::ClockStepped { by }), Action::AlarmAfter(STEP_WAIT)]);
+            (_, Some(by)) if !self.step_wait.is_zero() => {
+                actions.push(Action::Report(Report::ClockStepped { by }));
                 Some(if by.is_positive() { Wait::Ahead(now) } else { Wait::Behind(now) })
             }
-            (_, None) => None,
+            _ => None,
         };
         if !matches!(self.wait, Some(Wait::Ahead(_))) {
             self.last = now.reading();
@@ -65,6 +62,6 @@ impl ClockStep {
     }
 
     pub(super) fn waits_until(&self) -> Option<Instant> {
-        self.wait.map(|(Wait::Ahead(seen) | Wait::Behind(seen))| seen.steady + STEP_WAIT)
+        self.wait.map(|(Wait::Ahead(seen) | Wait::Behind(seen))| seen.steady + self.step_wait)
     }
 }

@@ -111,12 +111,12 @@ impl ConnectionState {
 
 impl Node {
     /// A node, and its first search, whose answer is its first event.
-    pub(in crate::jobs) fn start(config: Config, now: Now) -> (Node, Search) {
+    pub(in crate::jobs) fn start(config: Config, step_wait: Duration, now: Now) -> (Node, Search) {
         let mut node = Node {
             started_at: None,
             phase: Phase::Running,
             lease: Lease::new(&config, now),
-            clock_step: ClockStep::new(now),
+            clock_step: ClockStep::new(step_wait, now),
             queues: Queues::new(&config),
             runs: Runs::default(),
             strays: Vec::new(),

@@ -81,8 +81,6 @@ pub(in crate::jobs) enum Action {
     Cancel(RunId, Cancel),
     /// The lease cannot run out before this.
     Leased(Instant),
-    /// Send an `Alarm` after this much real time.
-    AlarmAfter(Duration),
     Retain(Retention),
     Report(Report),
     /// A request failed while the node was stopping. It will try again for as long as its lease lasts.

@@ -13,7 +13,5 @@ mod messages;
 mod queues;
 mod runs;
 
-#[cfg(test)]
-pub(super) use clock_step::STEP_WAIT;
 pub(super) use machine::Node;
 pub(super) use messages::{Action, Cancel, Config, Event, Launch, Now};

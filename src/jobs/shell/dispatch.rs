@@ -139,7 +139,7 @@ impl Shell {
         let (node, first_look) = searches.with(|connection| {
             retention.into_iter().try_for_each(|retention| store_retention(connection, retention))?;
             clocks.clock.peek(connection)?;
-            let (node, search) = Node::start(config, now(&clocks.clock));
+            let (node, search) = Node::start(config, clocks.clock.step_wait, now(&clocks.clock));
             Ok((node, search.perform(connection, &clocks.clock)?))
         })??;
         let state = State {
@@ -269,7 +269,6 @@ impl Shell {
                     afterwards.cancels.extend(state.running.get(&run).map(|run| (run.clone(), why)))
                 }
                 Action::Leased(until) => *self.clocks.leased_until.lock() = until,
-                Action::AlarmAfter(delay) => self.send_after(delay, Event::Alarm),
                 Action::Retain(retention) => state.retention = retention,
                 Action::Report(report) => reports.push(report),
                 Action::CannotStop(error) => failed = Some(error),

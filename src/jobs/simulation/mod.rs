@@ -4,6 +4,7 @@
 //! A failure prints its seed. `TICKWHEEL_SEED=n` runs that one alone and prints its steps, and `TICKWHEEL_SEEDS=n` runs
 //! more of them.
 
+mod clock_steps;
 mod faults;
 mod jobs;
 mod process;

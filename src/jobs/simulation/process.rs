@@ -5,11 +5,21 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::jobs::HANDLERS;
+use crate::ManualClock;
+use crate::jobs::clock::{Clock, STEP_WAIT};
 use crate::jobs::node::{Cancel, Config, Event, Launch, Node, Now};
 use crate::jobs::requests::{Commit, Search};
+use crate::jobs::store::Connection;
 
 pub(super) const POLL: Duration = Duration::from_millis(500);
 pub(super) const LEASE: Duration = Duration::from_secs(3);
+
+/// A manual clock that stands for a machine's, whose steps may be errors.
+pub(super) fn machine_clock(time: &ManualClock) -> Clock {
+    let mut clock = Clock::new(Some(time.clone()));
+    clock.step_wait = STEP_WAIT;
+    clock
+}
 
 pub(super) struct Process {
     pub node: Node,
@@ -36,6 +46,16 @@ pub(super) enum Message {
     Event(Event),
 }
 
+impl Message {
+    pub(super) fn answer(self, store: &mut dyn Connection, clock: &Clock) -> Event {
+        match self {
+            Message::Search(search) => Event::Found(search.perform(store, clock)),
+            Message::Commit(commit) => Event::Committed(commit.perform(store, clock)),
+            Message::Event(event) => event,
+        }
+    }
+}
+
 pub(super) struct Run {
     pub launch: Launch,
     pub began: Instant,
@@ -57,6 +77,7 @@ impl Process {
                 skips_idle_time: false,
                 first_id: number << 20,
             },
+            STEP_WAIT,
             now,
         );
         Process {

@@ -7,13 +7,13 @@ use fastrand::Rng;
 
 use super::faults::{Faulty, Trouble, outage};
 use super::jobs::{self, CHANGING, EPOCH, FIXED, KILLER, millis};
-use super::process::{LEASE, Message, Process, Run};
+use super::process::{LEASE, Message, Process, Run, machine_clock};
 use super::promises::{Promises, Tally};
 use crate::ManualClock;
-use crate::jobs::clock::Clock;
+use crate::jobs::clock::{Clock, STEP_WAIT};
 use crate::jobs::command::{Command, Edit};
 use crate::jobs::job::Job;
-use crate::jobs::node::{Action, Cancel, Event, Now, STEP_WAIT};
+use crate::jobs::node::{Action, Cancel, Event, Now};
 use crate::jobs::record::Outcome;
 use crate::jobs::report::Report;
 use crate::jobs::requests::{Commit, Committed, Found};
@@ -56,7 +56,7 @@ impl World {
             prints,
             trouble: Trouble::default(),
             is_lively: true,
-            clock: Clock::new(Some(time.clone())),
+            clock: machine_clock(&time),
             clock_error: Duration::ZERO,
             first_error: None,
             store: Memory::new(Some(time.clone())),
@@ -180,7 +180,7 @@ impl World {
                 self.late.push(request);
                 Event::Committed(Committed::Failed(outage()))
             }
-            request => self.answer(request, &mut store),
+            request => request.answer(&mut store, &self.clock),
         };
         drop(store);
         self.check_claim(index, &answer);
@@ -200,14 +200,6 @@ impl World {
                 assert!(entry.state.running_since() < Some(halfway), "{entry:?} started by the wrong clock");
             }
             self.promises.count("claim across a step");
-        }
-    }
-
-    fn answer(&self, request: Message, store: &mut Faulty) -> Event {
-        match request {
-            Message::Search(search) => Event::Found(search.perform(store, &self.clock)),
-            Message::Commit(commit) => Event::Committed(commit.perform(store, &self.clock)),
-            Message::Event(event) => event,
         }
     }
 
@@ -250,7 +242,7 @@ impl World {
                     assert!(process.runs.is_empty(), "it stopped with handlers running");
                     process.is_gone = true;
                 }
-                Action::AlarmAfter(_) | Action::Retain(_) | Action::Report(_) | Action::CannotStop(_) => {}
+                Action::Retain(_) | Action::Report(_) | Action::CannotStop(_) => {}
             }
         }
         let process = &mut self.processes[index];
@@ -307,7 +299,7 @@ impl World {
             22..28 if !self.late.is_empty() => {
                 let request = self.late.swap_remove(self.random.usize(..self.late.len()));
                 self.print(("late", &request));
-                self.answer(request, &mut Faulty { inner: self.store.connection(), good: 0, is_made: true });
+                request.answer(&mut Faulty { inner: self.store.connection(), good: 0, is_made: true }, &self.clock);
                 self.promises.count("late commit");
                 self.check_store();
             }
