@@ -9,10 +9,8 @@ pub(super) fn sleep(_length: Duration) {
 #[derive(Clone)]
 pub(super) struct Activity;
 
-impl Activity {
-    pub(super) fn is_runnable(&self) -> bool {
-        false
-    }
+pub(super) fn count_runnable(_workers: &[Activity]) -> usize {
+    0
 }
 
 pub(super) struct Meter;

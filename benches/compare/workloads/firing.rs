@@ -9,7 +9,7 @@ use futures::FutureExt;
 use tickwheel::runner::Inline;
 use tickwheel::{Builder, Timer};
 
-use super::meter::Counter;
+use super::meter::{Counter, MS};
 use crate::bench::{Bench, Measure};
 use crate::suite::OURS;
 
@@ -51,11 +51,34 @@ fn sleeps(seed: u64) -> [f64; 1] {
     })
 }
 
+/// Thousands of tasks a second, when a burst that each block for `length` is given to `spawn`.
+fn blocking(length: Duration, spawn: impl Fn(Box<dyn FnOnce() + Send>)) -> [f64; 1] {
+    const TASKS: u64 = 20_000;
+    let start = Instant::now();
+    (0..TASKS).for_each(|_| spawn(Box::new(move || (thread::sleep(length), FIRED.increment()).1)));
+    FIRED.wait_for(TASKS);
+    [TASKS as f64 / start.elapsed().as_secs_f64() / 1e3]
+}
+
+fn blocking_bench((name, length): (&str, Duration)) -> Bench {
+    Bench::new(format!("firing/closures that block for {name}"), &[Measure::Rate("thousand a second")])
+        .with(OURS, move |_| {
+            let timer = Timer::new();
+            blocking(length, |task| _ = timer.schedule(Duration::ZERO, task).unwrap())
+        })
+        .with("tokio's blocking pool", move |_| {
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            blocking(length, |task| drop(runtime.spawn_blocking(task)))
+        })
+}
+
 pub fn benches() -> Vec<Bench> {
     let bench = |name| Bench::new(format!("firing/{name}"), &[Measure::Rate("million firings a second")]);
-    vec![
+    let mut benches = vec![
         bench("closures on the default pool").with(OURS, |seed| closures(Timer::builder(), seed)),
         bench("closures on the driver").with(OURS, |seed| closures(Timer::builder().runner(Inline), seed)),
         bench("sleeps").with(OURS, sleeps),
-    ]
+    ];
+    benches.extend([("50 µs", Duration::from_micros(50)), ("1 ms", MS)].map(blocking_bench));
+    benches
 }

@@ -8,10 +8,11 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 pub(super) use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::sync::Mutex;
+use crate::sync::{self, Mutex};
 
 /// How many times its CPU time a task may last, waiting for a core, and still count as computing.
 const SLOWDOWN: u32 = 16;
@@ -29,12 +30,23 @@ pub(super) enum Activity {
 
 impl Activity {
     /// Whether the worker is on a core or waiting for one.
-    pub(super) fn is_runnable(&self) -> bool {
+    fn is_runnable(&self) -> bool {
         match self {
             Activity::Reported(stat) => state_in(stat) == Some(b'R'),
             Activity::Estimated(blocked_from) => Instant::now() < *blocked_from.lock(),
         }
     }
+}
+
+/// Counts the workers that are computing. Those whose tasks block are often woken together, with the watcher, and are
+/// then runnable for a moment. So if there seem to be enough for every core, it lets them run and looks again.
+pub(super) fn count_runnable(workers: &[Activity]) -> usize {
+    let mut runnable: Vec<_> = workers.iter().filter(|worker| worker.is_runnable()).collect();
+    if runnable.len() >= sync::cores() && runnable.len() < workers.len() {
+        thread::yield_now();
+        runnable.retain(|worker| worker.is_runnable());
+    }
+    runnable.len()
 }
 
 /// The file begins `id (name) state`. The name has at most 15 bytes, which may be brackets.

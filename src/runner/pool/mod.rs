@@ -193,7 +193,7 @@ impl Shared {
                 sizing = Sizing::new(sync::cores());
             } else if let Some(working) = state.workers.activities() {
                 drop(state);
-                let runnable = working.iter().filter(|worker| worker.is_runnable()).count();
+                let runnable = activity::count_runnable(&working);
                 self.resize(&mut sizing, Load { progress, runnable, blocked: working.len() - runnable });
                 state = self.state.lock();
             }
