@@ -98,7 +98,7 @@ impl HandedBack {
     pub(super) fn tasks(engine: &Arc<Engine>) -> Vec<Task> {
         let mut tasks = Vec::new();
         engine.close_with(|id, deadline, work| match work.into_once() {
-            Ok(closure) => tasks.push(QueuedTask::new(id, deadline, deadline, Some(DueWork::Once(closure)))),
+            Ok(closure) => tasks.push(QueuedTask::new(id, deadline, deadline, DueWork::Once(closure))),
             Err(repeat) => engine.common.catcher.drop(Some(id), repeat),
         });
         tasks.append(&mut engine.tasks.withdraw_queued());

@@ -24,18 +24,18 @@ pub(in crate::timer) struct QueuedTask {
     pub(super) is_waiting: AtomicBool,
     pub(in crate::timer) is_running: AtomicBool,
     /// Taken by whoever comes first: the runner, or `shutdown_now`.
-    pub(super) work: SpinLock<Option<DueWork>>,
+    work: SpinLock<Option<DueWork>>,
 }
 
 impl QueuedTask {
-    pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, late_from: Nanos, work: Option<DueWork>) -> QueuedTask {
+    pub(in crate::timer) fn new(id: TaskId, deadline: Nanos, late_from: Nanos, work: DueWork) -> QueuedTask {
         QueuedTask {
             id,
             deadline,
             late_from,
             is_waiting: true.into(),
             is_running: false.into(),
-            work: SpinLock::new(work),
+            work: SpinLock::new(Some(work)),
         }
     }
 
@@ -51,7 +51,7 @@ impl QueuedTask {
     /// Moves a one-shot that has not started out of the runner's reach.
     pub(super) fn withdraw(&self) -> Option<QueuedTask> {
         let work = self.take_if(|work| matches!(work, DueWork::Once(_)))?;
-        Some(QueuedTask::new(self.id, self.deadline, self.late_from, Some(work)))
+        Some(QueuedTask::new(self.id, self.deadline, self.late_from, work))
     }
 }
 

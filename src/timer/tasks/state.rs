@@ -1,7 +1,7 @@
 //! One shard's tasks: their deadlines in a wheel, and their closures in pages beside it.
 
-use std::mem;
 use std::time::SystemTime;
+use std::{iter, mem};
 
 use super::pages::{EntryGuard, PageCache, Pages, Pending};
 use super::queued::{DueWork, QueuedTask};
@@ -196,19 +196,15 @@ impl State {
         goes_on
     }
 
-    /// Takes the one-shots whose timers have left the wheel.
+    /// Takes the plain one-shots whose timers have left the wheel.
     fn take_entries(&mut self, out: &mut Collector<'_>) {
         let mut timers = mem::take(&mut out.buffers.timers);
         for (key, tick, flags) in timers.drain(..) {
             // If the entry is empty, another thread has cancelled the task, and its key is on the way here.
             if let Some(mut entry) = self.pages.lock(key)
-                && let Some(Pending { deadline, .. }) = *entry
+                && let Some(Pending { deadline, work: Work::Once(closure), .. }) = entry.take()
             {
-                let place = out.push((key, tick, flags), deadline);
-                mem::forget(mem::replace(
-                    place,
-                    entry.take().and_then(|task| task.work.into_once().ok()).map(DueWork::Once),
-                ));
+                out.push((key, tick, flags), deadline, DueWork::Once(closure));
             }
             self.pages.release(key);
         }
@@ -229,14 +225,17 @@ impl State {
                     return false;
                 }
                 if let Some((next, body)) = repeat.next.take().zip(repeat.body.take()) {
-                    *out.push((key, tick, flags), *deadline) = Some(DueWork::Repeat(Box::new((next.deadline, body))));
+                    out.push((key, tick, flags), *deadline, DueWork::Repeat(Box::new((next.deadline, body))));
                 }
                 self.deadlines.move_timer(key, NEVER_TICK, false, false);
                 return true;
             }
+            let deadline = *deadline;
+            if let Some(Ok(closure)) = entry.take().map(|task| task.work.into_once()) {
+                out.push((key, tick, flags), deadline, DueWork::Once(closure));
+            }
         }
-        self.deadlines.remove(key);
-        out.buffers.timers.push((key, tick, flags));
+        self.remove(key);
         true
     }
 }
@@ -258,8 +257,11 @@ pub(super) struct Collector<'a> {
 
 impl Collector<'_> {
     #[inline(always)]
-    fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos) -> &mut Option<DueWork> {
+    fn push(&mut self, (key, tick, flags): (Key, u64, Flags), deadline: Nanos, work: DueWork) {
         let since = if flags.was_overdue { self.turn.moment.now } else { self.clock.start_of(tick).max(deadline) };
-        self.buffers.tasks.push_mut(QueuedTask::new(TaskId::new(key, self.shard), deadline, since, None)).work.get_mut()
+        // Unlike `push`, this builds the task in its place.
+        self.buffers
+            .tasks
+            .extend(iter::once_with(|| QueuedTask::new(TaskId::new(key, self.shard), deadline, since, work)));
     }
 }
