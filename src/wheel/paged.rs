@@ -53,7 +53,8 @@ impl<T> PagedWheel<T> {
     #[inline(never)]
     fn trim(&mut self) {
         const SLACK: usize = 1 << 14;
-        self.queue.trim(self.queue.entries.kept().saturating_add(SLACK), 4 * PAGE);
+        // Freeing links moves those of live timers, so it waits until three quarters are spare.
+        self.queue.trim(self.queue.entries.kept().saturating_add(SLACK + 3 * self.len()), 8 * PAGE);
     }
 
     #[inline(always)]
