@@ -23,35 +23,44 @@ impl RelaxStrategy for Nap {
     }
 }
 
-/// For a lock that the driver holds for microseconds, again and again. One waiter polls, and the others park.
+/// For a lock that the driver holds for microseconds, again and again. Two waiters poll, and any others park.
+///
+/// The second is often the driver. If it parked, then waking it could put the first off its core for a whole time slice.
 #[derive(Default)]
 pub(crate) struct FairSpinLock<T> {
     lock: SpinLock<T>,
-    /// Held by the waiter that polls.
-    queue: Mutex<()>,
+    /// Held by the waiter that is first in line, and by the one behind it.
+    first: SpinLock<()>,
+    second: Mutex<()>,
 }
 
 impl<T> FairSpinLock<T> {
     pub(crate) fn new(value: T) -> Self {
-        FairSpinLock { lock: SpinLock::new(value), queue: Mutex::new(()) }
+        FairSpinLock { lock: SpinLock::new(value), first: SpinLock::new(()), second: Mutex::new(()) }
     }
 
     /// Locks after any thread that is polling already, which one that locks in a loop would otherwise starve.
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
-        let free = if self.queue.is_locked() { None } else { self.lock.try_lock() };
+        let free = if self.first.is_locked() { None } else { self.lock.try_lock() };
         free.unwrap_or_else(|| self.wait())
     }
 
     #[cold]
     fn wait(&self) -> SpinGuard<'_, T> {
-        /// About as long as the driver's longest hold.
-        const SPINS: usize = 1000;
-        let _first_in_line = self.queue.lock();
-        let attempt = |_| {
-            hint::spin_loop();
-            if self.lock.is_locked() { None } else { self.lock.try_lock() }
-        };
-        (0..SPINS).find_map(attempt).unwrap_or_else(|| self.lock.lock())
+        let second = self.second.lock();
+        let _first = spin_then_nap(&self.first);
+        drop(second);
+        spin_then_nap(&self.lock)
     }
+}
+
+fn spin_then_nap<T>(lock: &SpinLock<T>) -> SpinGuard<'_, T> {
+    /// About as long as the driver's longest hold.
+    const SPINS: usize = 1000;
+    let attempt = |_| {
+        hint::spin_loop();
+        if lock.is_locked() { None } else { lock.try_lock() }
+    };
+    (0..SPINS).find_map(attempt).unwrap_or_else(|| lock.lock())
 }
