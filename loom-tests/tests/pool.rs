@@ -21,19 +21,23 @@ fn model(preemptions: usize, body: fn()) {
 struct Started(Arc<(Mutex<usize>, Condvar)>);
 
 impl Started {
-    /// Due tasks, each of which counts itself and then blocks until the given number have started.
+    /// A task that counts itself, and then blocks until this many have started.
+    fn task(&self, blocks_until: usize) -> impl FnOnce() + Send + use<> {
+        let started = self.clone();
+        move || {
+            *started.0.0.lock().unwrap() += 1;
+            started.0.1.notify_all();
+            started.wait_for(blocks_until);
+        }
+    }
+
+    /// Such tasks, as a runner is given them.
     fn tasks<const N: usize>(&self, blocks_until: [usize; N]) -> [Task; N] {
         let (send, due) = mpsc::channel();
         let builder = Timer::builder().clock(ManualClock::new()).runner(move |task| send.send(task).unwrap());
         let (timer, mut driver) = builder.manual().unwrap();
         blocks_until.map(|count| {
-            let started = self.clone();
-            let task = move || {
-                *started.0.0.lock().unwrap() += 1;
-                started.0.1.notify_all();
-                started.wait_for(count);
-            };
-            timer.schedule(Duration::ZERO, task).unwrap();
+            timer.schedule(Duration::ZERO, self.task(count)).unwrap();
             driver.turn();
             due.try_recv().unwrap()
         })
@@ -85,5 +89,19 @@ fn a_task_behind_a_blocked_one_gets_a_worker_whether_or_not_the_pool_closes() {
         let started = Started::default();
         drop(hand_over(&started));
         started.wait_for(2);
+    });
+}
+
+#[test]
+fn a_task_behind_a_blocked_one_in_the_same_batch_gets_a_worker_and_each_runs_once() {
+    model(2, || {
+        let started = Started::default();
+        let (timer, mut driver) = Timer::builder().clock(ManualClock::new()).runner(Pool::new(2)).manual().unwrap();
+        for blocks_until in [2, 0] {
+            timer.schedule(Duration::ZERO, started.task(blocks_until)).unwrap();
+        }
+        driver.turn();
+        timer.join();
+        assert_eq!(*started.0.0.lock().unwrap(), 2);
     });
 }

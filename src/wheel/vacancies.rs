@@ -48,3 +48,16 @@ impl Vacancies {
         Some(page as usize)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn low_pages_that_are_empty_come_first_and_then_all_by_number() {
+        let mut vacancies = Vacancies::default();
+        [900, 3, LOW, 7, 0, 5].into_iter().for_each(|page| vacancies.insert(page));
+        [900, 7, 5].into_iter().for_each(|page| vacancies.note_empty(page));
+        assert!(core::iter::from_fn(|| vacancies.pop()).eq([5, 7, 0, 3, LOW, 900]));
+    }
+}

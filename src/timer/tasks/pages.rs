@@ -353,6 +353,22 @@ mod tests {
     }
 
     #[test]
+    fn an_emptied_page_is_private_again_once_no_thread_has_it_in_hand_and_can_be_shared_anew() {
+        let (mut pages, mut cache) = (Pages::new(0), PageCache::default());
+        let keys = [insert(&mut pages, 1, 0), insert(&mut pages, 2, 1)];
+        for key in keys {
+            assert!(cache.get(0, key, || pages.share(key)).unwrap().lock(key).unwrap().take().is_some());
+        }
+        keys.into_iter().for_each(|key| pages.release(key));
+        let keys = [insert(&mut pages, 3, 0), insert(&mut pages, 4, 1)];
+        assert!(matches!(pages.lock(keys[0]), Some(EntryGuard::Private(_))));
+        assert!(matches!(pages.lock(keys[1]), Some(EntryGuard::Shared(_))));
+        for key in keys {
+            assert!(cache.get(0, key, || pages.share(key)).unwrap().lock(key).is_some());
+        }
+    }
+
+    #[test]
     fn a_page_that_another_thread_keeps_alive_is_not_taken_for_its_successor() {
         let (mut pages, mut cache) = (Pages::new(0), PageCache::default());
         let old = insert(&mut pages, 1, SPARE);
