@@ -124,11 +124,17 @@ pub fn sqlite() -> Table {
 }
 
 pub fn steady() -> Table {
-    let lateness =
-        |database: fn() -> Database, jobs| medians(|| BOTH.map(|build| build.run(&database(), "steady", jobs)[0]));
-    Table::new("This", "0.1.0")
-        .less_is_better("PostgreSQL, 20,000 jobs that run every second, p99 lateness in ms", lateness(postgres, 20_000))
-        .less_is_better("SQLite, 8,000 such jobs", lateness(Database::sqlite, 8000))
+    let loads: [(_, fn() -> Database, _); 2] =
+        [("PostgreSQL, 20,000", postgres, 20_000), ("SQLite, 8,000", Database::sqlite, 8000)];
+    loads.into_iter().fold(Table::new("This", "0.1.0"), |table, (load, database, jobs)| {
+        let [late, old_late, busy, old_busy] = medians(|| {
+            let [ours, old] = BOTH.map(|build| build.run(&database(), "steady", jobs));
+            [ours[0], old[0], ours[1], old[1]]
+        });
+        table
+            .less_is_better(&format!("{load} runs a second, p99 lateness in ms"), [late, old_late])
+            .less_is_better("The same, percentage of the cores that is busy", [busy, old_busy])
+    })
 }
 
 /// What putting `jobs` in batches leaves behind. Putting millions would take minutes, so one batch is copied in the

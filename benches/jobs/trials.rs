@@ -15,6 +15,7 @@ use tickwheel::jobs::{Job, Schedule, Scheduler, SchedulerBuilder, Store};
 
 pub const HANDLER: &str = "nothing";
 pub const BATCH: usize = 10_000;
+const STEADY_SECONDS: u32 = 10;
 
 pub fn main() {
     let [address, trial, jobs] = &env::args().skip(1).collect::<Vec<_>>()[..] else { panic!("ADDRESS TRIAL JOBS") };
@@ -28,7 +29,7 @@ pub fn main() {
         "drain" | "drain-batched" => {
             vec![drain(jobs, |ran| builder.handler(HANDLER, move |_| ran.count())), peak_mebibytes()]
         }
-        "steady" => vec![steady(builder, jobs)],
+        "steady" => steady(builder, jobs).to_vec(),
         _ => panic!("there is no trial {trial}"),
     };
     println!("{}", figures.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
@@ -87,12 +88,13 @@ pub fn drain(jobs: usize, builder: impl FnOnce(Arc<Runs>) -> SchedulerBuilder) -
     per_second(jobs, start)
 }
 
-/// The 99th percentile of lateness in milliseconds, over 3 s, of jobs that each run every second at a phase of its own.
-fn steady(builder: SchedulerBuilder, jobs: usize) -> f64 {
+/// Runs jobs every second, each at a phase of its own. Gives the 99th percentile of their lateness in milliseconds, and
+/// the percentage of the machine that was busy.
+fn steady(builder: SchedulerBuilder, jobs: usize) -> [f64; 2] {
     let second = Duration::from_secs(1);
     let first = Timestamp::now() + second;
-    let measured = first + second..first + 4 * second;
-    let (lateness, end) = (Arc::new(Mutex::new(Vec::new())), measured.end);
+    let measured = first + second..first + (1 + STEADY_SECONDS) * second;
+    let (lateness, start, end) = (Arc::new(Mutex::new(Vec::new())), measured.start, measured.end);
     let noted = Arc::clone(&lateness);
     let builder = builder.handler(HANDLER, move |trigger| {
         if measured.contains(&trigger.scheduled_at()) {
@@ -105,11 +107,25 @@ fn steady(builder: SchedulerBuilder, jobs: usize) -> f64 {
         Job::new(&id(), HANDLER, Schedule::Every(FixedRate(second))).start_at(first + second * place / jobs as u32)
     };
     scheduler.put_all((0..jobs as u32).map(job)).unwrap();
-    thread::sleep((end + second / 2).duration_since(Timestamp::now()).unsigned_abs());
+    let [before, after] = [start, end].map(|time| {
+        thread::sleep(time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        busy_and_idle()
+    });
+    let [busy, idle] = [0, 1].map(|place| after[place] - before[place]);
+    thread::sleep(second / 2);
     scheduler.shutdown().unwrap();
     let mut lateness = lateness.lock().unwrap();
     lateness.sort();
-    lateness.get(3 * jobs * 99 / 100).map_or(f64::INFINITY, |late| late.as_secs_f64() * 1e3)
+    let late = lateness.get(STEADY_SECONDS as usize * jobs * 99 / 100);
+    [late.map_or(f64::INFINITY, |late| late.as_secs_f64() * 1e3), 100.0 * busy / (busy + idle)]
+}
+
+/// The ticks that all the cores have spent at work, and idle or waiting for the disk.
+fn busy_and_idle() -> [f64; 2] {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(7).map(|ticks| ticks.parse().unwrap()).collect();
+    let idle = ticks[3] + ticks[4];
+    [ticks.iter().sum::<f64>() - idle, idle]
 }
 
 /// A number from the kernel's account of this process.
