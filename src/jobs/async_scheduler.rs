@@ -219,13 +219,13 @@ fn puts(jobs: impl IntoIterator<Item = Job>) -> Result<Vec<(String, Edit)>, Erro
         let job = storable(job)?;
         bytes += job.payload.len();
         Error::check("the number of jobs in one put_all", count, 0..=MAX_PUT)?;
-        Error::check("the payload bytes in one put_all", bytes, 0..=MAX_PUT_BYTES).map(|()| job)
+        Error::check("the payload bytes in one put_all", bytes, 0..=MAX_PUT_BYTES).map(|()| Box::new(job))
     };
     let mut jobs = jobs.into_iter().zip(1..).map(check).collect::<Result<Vec<_>, _>>()?;
     jobs.reverse();
     jobs.sort_by(|a, b| a.id.cmp(&b.id));
     jobs.dedup_by(|a, b| a.id == b.id);
-    Ok(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(Box::new(job), None))).collect())
+    Ok(jobs.into_iter().map(|job| (job.id.clone(), Edit::Put(job, None))).collect())
 }
 
 impl fmt::Debug for AsyncScheduler {

@@ -205,6 +205,7 @@ impl Settings {
             lease,
             poll: Duration::from_millis(250).min(read_ahead / 4).min(lease / 10),
             linger: Duration::from_millis(2),
+            gather: Duration::from_millis(3),
             reports_all,
             skips_idle_time,
             first_id,

@@ -13,7 +13,9 @@ use super::schedule::{Schedule, later};
 use super::store::{Connection, Row};
 
 /// The most commands in one transaction.
-const COMMANDS: usize = 1000;
+const COMMANDS: usize = 5000;
+/// The most new rows that are made at a time. The next are made while a server inserts those.
+const INSERTS: usize = 1000;
 
 /// Runs `work` in a transaction, and again if the database rolled that back for another's sake.
 pub(super) fn atomically<T>(
@@ -81,7 +83,7 @@ impl Editor<'_> {
     pub(super) fn commit_commands(self, store: &mut dyn Connection) -> Result<(Option<i64>, Effects), Error> {
         let began = self.clock.wall();
         let (reached, effects) = atomically(store, |store| {
-            let (earliest, commands) = (self.clock.earliest_commit(), store.commands(COMMANDS)?);
+            let (earliest, (commands, has_more)) = (self.clock.earliest_commit(), store.commands(COMMANDS)?);
             let (mut applied, mut parsed, mut refused) = (Vec::new(), Vec::new(), Vec::new());
             for (number, text) in &commands {
                 match command::parse(text, earliest) {
@@ -107,7 +109,7 @@ impl Editor<'_> {
             effects
                 .reports
                 .extend(refused.into_iter().map(|(number, reason)| Report::RefusedCommand { number, reason }));
-            Ok((commands.get(COMMANDS - 1).map(|(number, _)| *number), effects))
+            Ok((commands.last().filter(|_| has_more).map(|(number, _)| *number), effects))
         })?;
         if reached.is_none() {
             self.clock.applied_commands_until(began);
@@ -119,10 +121,11 @@ impl Editor<'_> {
     /// does not make its job too old.
     fn allowing_for_wait(mut self, store: &mut dyn Connection, edits: &[JobEdit]) -> Result<Self, Error> {
         let now = self.clock.wall();
+        let forgotten_before = self.retention.forgotten_before(now);
         let is_old = |(_, edit): &JobEdit| {
             let Edit::Put(job, committed_at) = edit else { return false };
             let first = if let Schedule::Once(at) = *job.schedule() { Some(at) } else { *committed_at };
-            first.is_some_and(|at| at < self.retention.forgotten_before(now))
+            first.is_some_and(|at| at < forgotten_before)
         };
         if edits.iter().any(is_old) {
             let unpruned = now.duration_since(pruned_at(store)?.unwrap_or(Timestamp::MIN).min(now));
@@ -156,14 +159,18 @@ impl Editor<'_> {
 
         // Most jobs that are put are new, and need no more than this. Shard 0 stands for the whole job.
         let planner = Planner { group, retention: self.retention, now: self.clock.wall() };
-        let (first_shards, plans): (Vec<_>, Vec<_>) = puts.iter().map(|edits| planner.plan_as_new(edits)).unzip();
-        let inserted = if puts.is_empty() { Vec::new() } else { store.insert(&first_shards)? };
-        let mut all = Plan::default();
-        let mut taken = Vec::new();
-        for ((plan, edits), is_new) in plans.into_iter().zip(puts).zip(&inserted) {
-            match plan.filter(|_| *is_new) {
-                Some(plan) => all.add(plan),
-                None => taken.push(edits),
+        let (mut all, mut taken, mut first_new) = (Plan::default(), Vec::new(), None);
+        let plan_all =
+            |puts: &[&Edits]| -> (Vec<_>, Vec<_>) { puts.iter().map(|edits| planner.plan_as_new(edits)).unzip() };
+        let mut batches = puts.chunks(INSERTS).map(|puts| (puts, plan_all(puts))).peekable();
+        while let Some((puts, (rows, plans))) = batches.next() {
+            let added = store.insert(&rows, &mut || _ = batches.peek())?;
+            for (((plan, &edits), row), is_new) in plans.into_iter().zip(puts).zip(&rows).zip(added) {
+                first_new = first_new.into_iter().chain(row.progress.wake_at.filter(|_| is_new)).min();
+                match plan.filter(|_| is_new) {
+                    Some(plan) => all.add(plan),
+                    None => taken.push(edits),
+                }
             }
         }
 
@@ -179,18 +186,16 @@ impl Editor<'_> {
         to_lock.iter().zip(locked).for_each(|(edits, rows)| all.add(planner.plan(edits, rows)));
         all.inserts.sort_by(|a, b| a.key.cmp(&b.key));
         all.writes.sort_by(|a, b| a.key.cmp(&b.key));
-        let raced = (!all.inserts.is_empty() && store.insert(&all.inserts)?.contains(&false))
+        let raced = (!all.inserts.is_empty() && store.insert(&all.inserts, &mut || {})?.contains(&false))
             || (!all.writes.is_empty() && store.write(&all.writes, self.retention.per_job)?.contains(&false));
         if raced {
             return Err(Error::Database(Cause::text("other calls kept changing the same jobs", Retry::AtOnce)));
         }
 
-        let new_rows = first_shards.iter().zip(inserted).filter_map(|(row, is_new)| is_new.then_some(row));
-        let written =
-            new_rows.chain(&all.inserts).map(|row| &row.progress).chain(all.writes.iter().map(|write| &write.progress));
+        let written = all.inserts.iter().map(|row| &row.progress).chain(all.writes.iter().map(|write| &write.progress));
         // Polls find the rest in time.
         let soon = later(planner.now, CLOCK_JITTER);
-        let wakes_at = written.filter_map(|progress| progress.wake_at).min().filter(|&at| at <= soon);
+        let wakes_at = written.filter_map(|progress| progress.wake_at).chain(first_new).min().filter(|&at| at <= soon);
         if let Some(from) = wakes_at {
             store.announce(from)?;
         }

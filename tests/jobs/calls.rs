@@ -212,6 +212,16 @@ on_both_stores!(
         }
     }
 
+    fn a_long_list_that_ends_with_a_known_job_is_put_after_a_list_of_new_ones(world: &World) {
+        let (client, job) = (world.client(), |number| manual(&format!("{number:04}"), "quick"));
+        client.put_all((2999..4000).map(job)).unwrap();
+        client.put_all((0..3000).map(|number| job(number).payload("new"))).unwrap();
+        assert_eq!(
+            (world.database.count("tickwheel_jobs"), client.status("2999").job.payload_bytes()),
+            (4000, &b"new"[..])
+        );
+    }
+
     fn the_tables_share_a_database_and_a_newer_format_is_refused(world: &World) {
         world.database.sql("CREATE TABLE jobs (name text); INSERT INTO jobs VALUES ('mine')");
         world.client().put(every("job", "quick", 1)).unwrap();

@@ -65,3 +65,21 @@ fn postgres_adds_nothing_to_its_indexes_for_a_claim() {
     wait_until(|| world.database.count(&format!("{counts} AND n_tup_upd = 300")) == 1);
     assert_eq!(world.database.count(&format!("{counts} AND n_tup_hot_upd = 300")), 1);
 }
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn a_job_that_was_due_long_ago_starts_on_another_node_before_the_next_poll() {
+    let world = World::new(crate::database::Database::postgres());
+    let (_node, client) = (world.node(), world.client());
+    let starts = |id: &str| {
+        world.settle();
+        !world.runs(id).is_empty()
+    };
+    // Until the node listens.
+    wait_until(|| {
+        client.put(once("first", "quick", 0)).and_then(|()| client.trigger_now("first")).is_ok() && starts("first")
+    });
+    client.put(once("old", "quick", -HOUR)).unwrap();
+    wait_until(|| starts("old"));
+}

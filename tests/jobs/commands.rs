@@ -94,6 +94,17 @@ on_both_stores!(
         assert_eq!((world.runs("job"), world.database.count("tickwheel_commands")), (vec![], 0));
     }
 
+    fn commands_that_are_too_large_for_one_transaction_all_apply_in_order(world: &World) {
+        let large =
+            |number: u8| put(once(&(number % 8).to_string(), "quick", 1).payload(vec![number; Job::MAX_PAYLOAD_LEN]));
+        world.database.store();
+        // These bytes are not text, so each takes four in a command.
+        commit(world, &(128..224).map(large).collect::<Vec<_>>());
+        let firsts: Vec<_> =
+            world.client().jobs().unwrap().iter().map(|status| status.job.payload_bytes()[0]).collect();
+        assert_eq!(firsts, Vec::from_iter(216..224));
+    }
+
     fn no_start_ignores_a_command_that_has_committed(world: &World) {
         let node = world.node();
         node.put_all([once("paid", "quick", 2), once("reworded", "quick", 2), every("queued", "held", 0.5)]).unwrap();

@@ -17,7 +17,7 @@ use crate::jobs::entry;
 use crate::jobs::error::Error;
 use crate::jobs::job::Job;
 use crate::jobs::report::Report;
-use crate::jobs::requests::{Claimed, Commit, Committed, Found, Look, Looked, Search, Stray, Updated, Updates};
+use crate::jobs::requests::{Claimed, Commit, Committed, Found, Look, Looked, Search, Stray, Taken, Updated, Updates};
 use crate::jobs::retention::Retention;
 use crate::jobs::schedule::earlier;
 use crate::jobs::status::About;
@@ -29,7 +29,7 @@ const MOST_UNWRITTEN: usize = 2000;
 const MOST_BYTES: usize = 64 << 20;
 /// A claim of fewer jobs than this is not worth lingering for.
 const LARGE_CLAIM: usize = 32;
-/// A look between polls starts this far before the first job that it expects. PostgreSQL marks the index entries of
+/// A search between polls starts this far before the first job that it expects. PostgreSQL marks the index entries of
 /// finished runs as it passes them, which would otherwise all be left to hold up the next poll.
 const LOOK_BACK: Duration = Duration::from_millis(10);
 
@@ -326,10 +326,15 @@ impl Node {
         self.queues.looked(&looked, self.looks.count_to, now);
     }
 
-    fn claimed(&mut self, Claimed { entries, unreadable, reached }: Claimed, now: Now) {
-        reached.iter().for_each(|(queue, reached)| self.queues.claimed(queue, *reached));
-        let emptied = reached.iter().filter(|(_, reached)| reached.is_none()).count();
-        self.looks.want((emptied > 0).then_some(now.wall));
+    fn claimed(&mut self, Claimed { entries, unreadable, taken }: Claimed, now: Now) {
+        // Several jobs were due, and none is left. More will be by the time they have gathered, so that needs no look.
+        let gathers = entries.len() > 1 && taken.iter().all(|taken| taken.lacking > 0);
+        for Taken { queue, last, lacking } in taken {
+            let more_from =
+                if gathers { last.map(|last| earlier(last, LOOK_BACK)) } else { last.filter(|_| lacking == 0) };
+            self.queues.claimed(&queue, more_from);
+            self.looks.want(more_from.is_none().then_some(now.wall));
+        }
         self.backoff = (entries.is_empty() && unreadable.is_empty()).then(|| match self.backoff {
             // The first time, another node was most likely quicker.
             None => (now.steady, Duration::from_millis(1)),
@@ -348,13 +353,11 @@ impl Node {
             runs.add(entry, address, slot, &mut context);
         }
         let launched = self.runs.handlers - before;
-        let awaited = if launched > 1 && emptied == reached.len() {
-            // Jobs fall due faster than a claim can be made for each, so the next ones are left to gather.
-            Some(usize::MAX)
+        self.lingering = if gathers {
+            Some((usize::MAX, now.steady + self.config.gather))
         } else {
-            (launched >= LARGE_CLAIM).then_some(launched)
+            (launched >= LARGE_CLAIM).then(|| (launched, now.steady + self.config.linger))
         };
-        self.lingering = awaited.map(|runs| (runs, now.steady + self.config.linger));
     }
 
     fn committed(&mut self, committed: Committed, now: Now) {

@@ -23,8 +23,10 @@ pub(in crate::jobs) struct Config {
     pub batch: usize,
     pub lease: Duration,
     pub poll: Duration,
-    /// How long requests may wait after a claim of many jobs, so that the next, and the commit of ends, are of many too.
+    /// How long to wait for the rest of a large claim's runs to end, so that their slots are refilled together.
     pub linger: Duration,
+    /// How long to wait between claims while jobs fall due faster than a claim can be made for each.
+    pub gather: Duration,
     /// Whether to report successes too.
     pub reports_all: bool,
     /// Its clock jumps from one due time to the next, and the time between is not time with no node.

@@ -130,11 +130,11 @@ impl Queues {
         (lane.head, lane.handed_back) = (earliest(lane.head, Some(at)), earliest(lane.handed_back, Some(at)));
     }
 
-    /// A claim has taken a queue's jobs as far as a time, or all that were due.
-    pub(super) fn claimed(&mut self, queue: &Queue, reached: Option<Timestamp>) {
+    /// After a claim, with the time from which the queue is thought to have more that are due.
+    pub(super) fn claimed(&mut self, queue: &Queue, more_from: Option<Timestamp>) {
         if let Some(handler) = self.find(&queue.handler) {
             let lane = self.lane(Slot { handler, lane: queue.lane });
-            lane.head = earliest(reached, lane.handed_back);
+            lane.head = earliest(more_from, lane.handed_back);
         }
     }
 

@@ -11,11 +11,14 @@ use crate::jobs::error::{Cause, Error, Retry};
 use crate::jobs::format::{decode, encode};
 use crate::jobs::retention::{Retention, pruned_at};
 use crate::jobs::rules::CLOCK_JITTER;
-use crate::jobs::schedule::later;
+use crate::jobs::schedule::{earlier, later};
 use crate::jobs::status::{About, live_nodes};
 use crate::jobs::store::{Connection, Head, Key, NodeId, Swap};
 
 const RETENTION: &str = "retention";
+
+/// A claimed row has left its queue after this long, because its run has ended or been through two audits.
+const CLAIMS_STAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(in crate::jobs) struct Look {
@@ -91,7 +94,11 @@ impl Look {
         };
         let contested: Vec<_> =
             self.handlers.into_iter().filter(|handler| may_share && is_contested(handler)).collect();
-        let load = if contested.is_empty() { Vec::new() } else { store.load(&contested, at)? };
+        let load = if contested.is_empty() {
+            Vec::new()
+        } else {
+            store.load(&contested, earlier(self.from, CLAIMS_STAY), at)?
+        };
         let load = contested.into_iter().zip(load).collect();
         Ok(Looked { at, has_commands, renewal, owned, heads, nodes, load })
     }

@@ -135,7 +135,7 @@ mod tests {
             manual.advance(Duration::from_secs(5));
             let planner = Planner { group: None, retention: Retention::default(), now: clock.wall() };
             let (row, _) = planner.plan_as_new(&[(0, ("job", &put))]);
-            caller.insert(std::slice::from_ref(&row)).unwrap();
+            caller.insert(std::slice::from_ref(&row), &mut || {}).unwrap();
             caller.commit().unwrap();
             row
         });

@@ -37,8 +37,17 @@ pub(super) enum Found {
 pub(super) struct Claimed {
     pub entries: Vec<(Arc<Entry>, Address)>,
     pub unreadable: Vec<Stray>,
-    /// For each queue, the time of the last job that it gave, unless it gave fewer than it was asked for.
-    pub reached: Vec<(Queue, Option<Timestamp>)>,
+    pub taken: Vec<Taken>,
+}
+
+/// What a claim took from one queue.
+#[derive(Debug)]
+pub(super) struct Taken {
+    pub queue: Queue,
+    /// When the last of those jobs was due.
+    pub last: Option<Timestamp>,
+    /// How many more were asked for.
+    pub lacking: usize,
 }
 
 #[derive(Debug)]
@@ -86,12 +95,13 @@ impl Commit {
 fn claim(store: &mut dyn Connection, node: NodeId, claims: Vec<Claim>, at: Timestamp) -> Result<Claimed, Error> {
     debug_assert!(claims.is_sorted());
     let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
-    // How many rows each claim took, and the time of the last.
-    let mut taken = vec![(0, None); claims.len()];
+    let mut taken: Vec<_> =
+        claims.iter().map(|claim| Taken { queue: claim.queue.clone(), last: None, lacking: claim.limit }).collect();
     store.claim(node, at, &claims, &mut |row, address| {
         let queue = (row.definition.handler.as_str(), row.progress.lane);
         if let Ok(place) = claims.binary_search_by_key(&queue, |claim| (&claim.queue.handler, claim.queue.lane)) {
-            taken[place] = (taken[place].0 + 1, row.progress.wake_at.max(taken[place].1));
+            let Taken { last, lacking, .. } = &mut taken[place];
+            (*last, *lacking) = (row.progress.wake_at.max(*last), lacking.saturating_sub(1));
         }
         match Entry::read(row) {
             Ok(entry) => entries.push((Arc::new(entry), address)),
@@ -99,7 +109,5 @@ fn claim(store: &mut dyn Connection, node: NodeId, claims: Vec<Claim>, at: Times
         }
     })?;
     entries.sort_by_key(|(entry, _)| entry.state.current.map(|current| current.occurrence.at));
-    let reached =
-        claims.into_iter().zip(taken).map(|(claim, (rows, last))| (claim.queue, last.filter(|_| rows >= claim.limit)));
-    Ok(Claimed { entries, unreadable, reached: reached.collect() })
+    Ok(Claimed { entries, unreadable, taken })
 }

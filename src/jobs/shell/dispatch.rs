@@ -119,7 +119,7 @@ impl Shell {
         let clock = Clock::new(manual.as_ref().and_then(|timer| timer.clock().manual().cloned()));
         let clocks = Arc::new(Clocks { clock, leased_until: Mutex::new(Instant::now()) });
         if manual.is_some() {
-            config.linger = Duration::ZERO;
+            (config.linger, config.gather) = (Duration::ZERO, Duration::ZERO);
         }
 
         let timer = Timer::builder().name("jobs").runner(|task: Task| task.run()).start();

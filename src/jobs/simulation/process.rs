@@ -73,6 +73,7 @@ impl Process {
                 lease: LEASE,
                 poll: POLL,
                 linger: Duration::ZERO,
+                gather: Duration::ZERO,
                 reports_all: false,
                 skips_idle_time: false,
                 first_id: number << 20,

@@ -46,7 +46,8 @@ pub(in crate::jobs) trait Connection: Send {
 
     /// Adds each row whose key is not taken, even by a row that has ended, and says which those were. Nobody else can
     /// add or change them before the transaction ends. Only called in one. The rows have no owner.
-    fn insert(&mut self, rows: &[Row]) -> Result<Vec<bool>, Error>;
+    /// While a server is busy with them, it may call `meanwhile`.
+    fn insert(&mut self, rows: &[Row], meanwhile: &mut dyn FnMut()) -> Result<Vec<bool>, Error>;
 
     /// Every shard's row of these jobs, ended or not, in any order.
     fn read(&mut self, ids: &[&str]) -> Result<Vec<Row>, Error>;
@@ -85,9 +86,9 @@ pub(in crate::jobs) trait Connection: Send {
         count_to: usize,
     ) -> Result<Vec<Head>, Error>;
 
-    /// How many rows of each of these handlers have an owner, in the same order. It may read all that are due by `now`,
-    /// and miss claimed rows that are not.
-    fn load(&mut self, handlers: &[Arc<str>], now: Timestamp) -> Result<Vec<usize>, Error>;
+    /// How many rows of each of these handlers have an owner, in the same order. Of claimed rows it counts only those
+    /// whose `wake_at` is in a range, and it may read all the rows there.
+    fn load(&mut self, handlers: &[Arc<str>], from: Timestamp, now: Timestamp) -> Result<Vec<usize>, Error>;
 
     /// The key and revision of each row that `node` owns. A `counted_at` after `counted_after` shows a step back.
     fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error>;
@@ -103,9 +104,10 @@ pub(in crate::jobs) trait Connection: Send {
     /// called in one, before any `insert`.
     fn members(&mut self, group: &str) -> Result<Vec<String>, Error>;
 
-    /// The oldest `limit` pending commands, by number. Another transaction that asks for commands waits for this one
-    /// to end. Only called in one, first. Bytes that are not UTF-8 are replaced.
-    fn commands(&mut self, limit: usize) -> Result<Vec<(i64, String)>, Error>;
+    /// The oldest `limit` pending commands, by number, or fewer if they are large; and whether there may be more.
+    /// Another transaction that asks for commands waits for this one to end. Only called in one, first. Bytes that
+    /// are not UTF-8 are replaced.
+    fn commands(&mut self, limit: usize) -> Result<(Vec<(i64, String)>, bool), Error>;
 
     /// Deletes the commands that were `applied`. Those `refused` stay, with the reason, but are no longer pending.
     fn close_commands(&mut self, applied: &[i64], refused: &[(i64, String)]) -> Result<(), Error>;

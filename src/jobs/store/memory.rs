@@ -190,7 +190,7 @@ impl Connection for Session {
         self.with(|tables| Peek { now: None, last_command: tables.commands.keys().next_back().copied() })
     }
 
-    fn insert(&mut self, rows: &[Row]) -> Result<Vec<bool>, Error> {
+    fn insert(&mut self, rows: &[Row], _: &mut dyn FnMut()) -> Result<Vec<bool>, Error> {
         self.change(|tables, undo| {
             let insert = |row: &Row| {
                 let is_new = !tables.rows.contains_key(&row.key);
@@ -289,10 +289,13 @@ impl Connection for Session {
         })
     }
 
-    fn load(&mut self, handlers: &[Arc<str>], now: Timestamp) -> Result<Vec<usize>, Error> {
+    fn load(&mut self, handlers: &[Arc<str>], from: Timestamp, now: Timestamp) -> Result<Vec<usize>, Error> {
         self.with(|tables| {
-            let owned =
-                || tables.rows.values().filter(|row| row.progress.owner.is_some() && row.progress.wake_at <= Some(now));
+            let owned = || {
+                tables.rows.values().filter(|row| {
+                    row.progress.owner.is_some() && row.progress.wake_at.is_none_or(|at| (from..=now).contains(&at))
+                })
+            };
             handlers.iter().map(|handler| owned().filter(|row| row.definition.handler == **handler).count()).collect()
         })
     }
@@ -332,8 +335,11 @@ impl Connection for Session {
         })
     }
 
-    fn commands(&mut self, limit: usize) -> Result<Vec<(i64, String)>, Error> {
-        self.with(|tables| tables.commands.iter().take(limit).map(|(&number, text)| (number, text.clone())).collect())
+    fn commands(&mut self, limit: usize) -> Result<(Vec<(i64, String)>, bool), Error> {
+        self.with(|tables| {
+            let oldest = tables.commands.iter().take(limit).map(|(&number, text)| (number, text.clone()));
+            (oldest.collect(), tables.commands.len() >= limit)
+        })
     }
 
     fn close_commands(&mut self, applied: &[i64], refused: &[(i64, String)]) -> Result<(), Error> {

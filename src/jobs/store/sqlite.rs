@@ -14,7 +14,7 @@ use super::sql::{self, Answer, Columns, Dialect, Purpose, Reader, Request, Sessi
 use crate::jobs::error::{Cause, Error, Retry};
 
 const DIALECT: Dialect = Dialect {
-    select: str::to_owned,
+    for_each: str::to_owned,
     insert: |into, values| format!("INSERT INTO {into} VALUES ({values})"),
     insert_new: |into, values, _| format!("INSERT INTO {into} VALUES ({values}) ON CONFLICT DO NOTHING"),
     update: |table, set, address, check| format!("UPDATE {table} SET {set} WHERE rowid = {address} AND {check}"),
@@ -218,7 +218,7 @@ fn run(file: &rusqlite::Connection, statement: &Statement, read: Reader) -> rusq
             while let Some(row) = rows.next()? {
                 read(row);
             }
-        } else if (prepared.raw_execute()? > 0) == (statement.answer == Answer::Changed) {
+        } else if prepared.raw_execute()? == 0 {
             read(&Place(place));
         }
     }

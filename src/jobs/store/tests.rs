@@ -131,7 +131,7 @@ impl Twins {
         }
         self.both(|store| store.begin());
         self.both(|store| store.members("sevens"));
-        self.both(|store| store.insert(&rows));
+        self.both(|store| store.insert(&rows, &mut || {}));
         let ids: Vec<_> = ids.iter().map(String::as_str).collect();
         self.both(|store| store.read(&ids).map(by_key));
         if self.random.bool() {
@@ -182,7 +182,7 @@ impl Twins {
         self.unordered(|store| {
             store.queues(Some(&[Arc::from(HANDLERS[1])]), time - Duration::from_millis(10), time, limit)
         });
-        self.both(|store| store.load(&HANDLERS.map(Arc::from), time));
+        self.both(|store| store.load(&HANDLERS.map(Arc::from), time - Duration::from_millis(30), time));
         self.unordered(|store| store.owned(1, time));
         self.both(|store| store.stranded(time, 1000).map(by_key));
         self.both(|store| Ok(store.peek()?.last_command.is_some()));
@@ -198,7 +198,7 @@ impl Twins {
     fn tidy(&mut self) {
         self.both(|store| {
             store.begin()?;
-            let (numbers, texts): (Vec<_>, Vec<_>) = store.commands(1000)?.into_iter().unzip();
+            let (numbers, texts): (Vec<_>, Vec<_>) = store.commands(1000)?.0.into_iter().unzip();
             let (refused, applied) = numbers.split_at(numbers.len() / 2);
             store.close_commands(
                 applied,

@@ -1,24 +1,22 @@
 //! PostgreSQL's SQL. A statement runs once for all its inputs, which `{inputs}` stands for as a table.
 //!
-//! Each input finds its rows in a subquery that a `LIMIT` or `OFFSET` keeps the planner from merging with the rest, and rows are
-//! changed by their address, `ctid`. That leaves one plan, which goes through the inputs in order, whatever the
-//! statistics say.
+//! Each input finds its rows in a subquery that a `LIMIT` or `OFFSET` keeps the planner from merging with the rest, and
+//! rows are changed by their address, `ctid`. That leaves one plan, which goes through the inputs in order, whatever
+//! the statistics say.
 
 use crate::jobs::store::sql::{Dialect, Folding};
 
 pub(super) const DIALECT: Dialect = Dialect {
-    select,
+    for_each: select,
     insert,
     insert_new: |into, values, key| {
-        // The first condition is checked once, and usually spares the second.
-        format!(
-            "WITH new AS ({} ON CONFLICT DO NOTHING RETURNING {key})
-             SELECT place FROM {{inputs}}
-             WHERE (SELECT count(*) FROM new) < {{count}} AND (($1, $2) IN (SELECT id, shard::int8 FROM new)) IS NOT TRUE",
-            insert(into, values)
-        )
+        let unchanged = unchanged("($1, $2)", "id, shard::int8");
+        format!("WITH changed AS ({} ON CONFLICT DO NOTHING RETURNING {key}) {unchanged}", insert(into, values))
     },
-    update: |table, set, address, check| format!("UPDATE {table} SET {set} FROM {} AND {check} RETURNING place", find(table, address)),
+    update: |table, set, address, check| {
+        let (rows, unchanged) = (find(table, address), unchanged("place", "place"));
+        format!("WITH changed AS (UPDATE {table} SET {set} FROM {rows} AND {check} RETURNING place) {unchanged}")
+    },
     among: |table, search| format!("ctid = ANY (ARRAY ({}))", select(&format!("SELECT ctid FROM {table} WHERE {search}"))),
     address: "ctid",
     now: "((extract(epoch FROM clock_timestamp()) * 1000000)::int8 * 1000)",
@@ -76,12 +74,13 @@ pub(super) const DIALECT: Dialect = Dialect {
         fold: |address, check, columns, values, revision_and_state| {
             let columns = format!("{columns}, revision, state, handler, spec, payload");
             format!(
-                "WITH gone (place, {columns}) AS (
+                "WITH changed (place, {columns}) AS (
                      DELETE FROM tickwheel_jobs USING {} AND {check}
                      RETURNING place, {values}, {revision_and_state}, handler, spec, payload
-                 ), folded AS (INSERT INTO tickwheel_history ({columns}) SELECT {columns} FROM gone)
-                 SELECT place FROM gone",
-                find("tickwheel_jobs", address)
+                 ), folded AS (INSERT INTO tickwheel_history ({columns}) SELECT {columns} FROM changed)
+                 {}",
+                find("tickwheel_jobs", address),
+                unchanged("place", "place")
             )
         },
         // A job is never committed in both tables, so a row that is found in both is the new one.
@@ -112,6 +111,15 @@ fn select(query: &str) -> String {
 
 fn insert(into: &str, values: &str) -> String {
     format!("INSERT INTO {into} SELECT {values} FROM {{inputs}}")
+}
+
+/// The places of the inputs whose `value` is not among those `columns` of the table `changed`.
+fn unchanged(value: &str, columns: &str) -> String {
+    // The first condition is checked once, and usually spares the second.
+    format!(
+        "SELECT place FROM {{inputs}}
+         WHERE (SELECT count(*) FROM changed) < {{count}} AND ({value} IN (SELECT {columns} FROM changed)) IS NOT TRUE"
+    )
 }
 
 /// Joins each input to its row in the `table` that a statement changes.

@@ -14,6 +14,10 @@ pub(super) const ROW: &str = "id, shard, revision, claimed_at, handler, job_grou
 
 pub(super) const RECORD: &str = "job_id, shard, number, outcome, ended_at, scheduled_at, started_at, through, far_times, count, attempt, manual, node, message";
 
+/// Whether a row of `tickwheel_jobs` has no pending command. As `NOT EXISTS` it could become a scan of all commands.
+pub(super) const NO_COMMAND: &str =
+    "(SELECT 1 FROM tickwheel_commands WHERE job_id = tickwheel_jobs.id LIMIT 1) IS NULL";
+
 /// These words are stored.
 pub(super) const OUTCOMES: [(OutcomeKind, &str); 7] = [
     (OutcomeKind::Succeeded, "succeeded"),
@@ -75,6 +79,11 @@ fn unescape(escaped: &str) -> String {
 impl dyn Columns + '_ {
     pub(super) fn number(&self, column: usize) -> i64 {
         self.int(column).unwrap_or_default()
+    }
+
+    /// Of an input, from the first column.
+    pub(super) fn place(&self) -> usize {
+        self.number(0) as usize
     }
 
     pub(super) fn text(&self, column: usize) -> Option<Cow<'_, str>> {

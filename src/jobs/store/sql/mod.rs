@@ -2,9 +2,11 @@
 
 mod columns;
 mod format;
+mod queues;
 mod session;
 mod tables;
 mod transaction;
+mod writes;
 
 #[cfg(feature = "jobs")]
 pub(super) use session::Answer;

@@ -30,9 +30,7 @@ pub(in crate::jobs::store) struct Statement<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::jobs::store) enum Answer {
     Rows,
-    /// The place, from 0, of each input that changed a row.
-    Changed,
-    /// The place of each input that changed none.
+    /// The place, from 0, of each input that changed no row. There is seldom any.
     Unchanged,
 }
 
@@ -108,12 +106,12 @@ pub(in crate::jobs::store) trait Session: Send {
 
 pub(in crate::jobs::store) struct Dialect {
     /// The rows of a `query`, for each input.
-    pub select: fn(query: &str) -> String,
+    pub for_each: fn(query: &str) -> String,
     /// Adds a row of these `values` for each input.
     pub insert: fn(into: &str, values: &str) -> String,
     /// As `insert`, unless the `key` is taken, which is the table's first two columns. It answers [`Answer::Unchanged`].
     pub insert_new: fn(into: &str, values: &str, key: &str) -> String,
-    /// Changes each input's row, which is at the `address`, if it passes the `check`. It answers [`Answer::Changed`].
+    /// Changes each input's row, which is at the `address`, if it passes the `check`. It answers [`Answer::Unchanged`].
     pub update: fn(table: &str, set: &str, address: &str, check: &str) -> String,
     /// A condition that holds for the rows that any input finds with `SELECT FROM table WHERE search`.
     pub among: fn(table: &str, search: &str) -> String,
@@ -146,12 +144,40 @@ pub(in crate::jobs::store) struct Dialect {
     pub folding: Option<Folding>,
 }
 
+impl Dialect {
+    pub(super) fn select<'a>(
+        &self,
+        query: &str,
+        inputs: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>,
+    ) -> Statement<'a> {
+        Statement::each((self.for_each)(query), inputs)
+    }
+
+    pub(super) fn delete(&self, table: &str, search: &str) -> String {
+        format!("DELETE FROM {table} WHERE {}", (self.among)(table, search))
+    }
+
+    /// The address of the row that has a `key`.
+    pub(super) fn address_of(&self, table: &str, key: &str) -> String {
+        format!("(SELECT {} FROM {table} WHERE {key} LIMIT 1)", self.address)
+    }
+
+    pub(super) fn update_by_key(&self, table: &str, set: &str, key: &str, check: &str) -> String {
+        (self.update)(table, set, &self.address_of(table, key), check)
+    }
+
+    /// The conditions under which a job's records are found by index. The first is for those that can be trimmed.
+    pub(super) fn record_sets(&self) -> &'static [&'static str] {
+        if self.folding.is_some() { &["spec IS NULL", "spec IS NOT NULL"] } else { &["TRUE"] }
+    }
+}
+
 /// Where rewriting a row means adding it to every index again, a job that ends with its first record leaves
 /// `tickwheel_jobs` and is *folded* into that record, which then has a `spec`. A job that is changed later is
 /// unfolded for good, since it has no other first record.
 pub(in crate::jobs::store) struct Folding {
     /// Folds each input's row, which is at the `address`, if it passes the `check`. The record's `columns` get these `values`,
-    /// and the job this `revision` and `state`. It answers [`Answer::Changed`].
+    /// and the job this `revision` and `state`. It answers [`Answer::Unchanged`].
     pub fold: fn(address: &str, check: &str, columns: &str, values: &str, revision_and_state: &str) -> String,
     /// `(id, shard)`: takes back a row that was just added, if that job is there already, folded. It gives the place.
     pub take_back: &'static str,
