@@ -16,6 +16,9 @@ use crate::clock::{Nanos, nanos};
 use crate::timer::Timer;
 use crate::wheel::Key;
 
+/// With more entries than this, the table is likely to be out of cache.
+const FITS_IN_CACHE: usize = 1 << 16;
+
 /// A hash map whose entries expire unless they are touched in time: sessions, leases, requests that await a reply.
 ///
 /// Each key is stored once, and need not be `Clone`. An entry that has expired stays until you take it, so that you can
@@ -254,9 +257,10 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
     where
         K: Borrow<Q>,
     {
-        // Read first, since reading the clock would wait for the look-up's cache misses.
+        let hash = self.hash_and_prefetch(key);
+        // Reading the clock waits for the cache misses before it, so it comes between the prefetch and the look-up.
         let now = self.queue.clock().now_or_later();
-        let key = self.find(key)?;
+        let key = self.find(hash, key)?;
         self.queue.renew(key, now, |item| item.ttl).map(|item| &mut item.value)
     }
 
@@ -314,12 +318,26 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
         ShortHash((hash ^ hash >> 32) as u32)
     }
 
+    /// Hashes a key that is expected to be there, and starts to fetch its bucket.
+    ///
+    /// The table reads its tags before it picks a bucket, which is two cache misses in a row. But most keys are in or
+    /// near the first bucket that it could pick.
     #[inline(always)]
-    fn find<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Key>
+    fn hash_and_prefetch<Q: Hash + ?Sized>(&self, key: &Q) -> ShortHash {
+        let hash = self.hash(key);
+        if self.table.len() > FITS_IN_CACHE
+            && let Some(likely) = self.table.get_bucket(hash.widen() as usize & (self.table.num_buckets() - 1))
+        {
+            branches::prefetch_read_data::<_, 0>(likely);
+        }
+        hash
+    }
+
+    #[inline(always)]
+    fn find<Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q) -> Option<Key>
     where
         K: Borrow<Q>,
     {
-        let hash = self.hash(key);
         self.table.iter_hash(hash.widen()).find_map(|bucket| bucket.find(hash, key, &self.queue))
     }
 
@@ -328,7 +346,7 @@ impl<K: Hash + Eq, V, S: BuildHasher> ExpiringMap<K, V, S> {
     where
         K: Borrow<Q>,
     {
-        self.find(key).filter(|&key| self.queue.is_waiting(key))
+        self.find(self.hash_and_prefetch(key), key).filter(|&key| self.queue.is_waiting(key))
     }
 }
 

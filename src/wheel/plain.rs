@@ -182,21 +182,25 @@ impl<T> Wheel<T> {
     }
 
     /// Whether the timer is still in the wheel.
+    #[inline]
     pub fn contains(&self, key: Key) -> bool {
         self.entry(key).is_some()
     }
 
     /// The timer's value, or `None` if the key is spent.
+    #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
         self.entry(key).map(|entry| &entry.value)
     }
 
     /// The timer's value, or `None` if the key is spent.
+    #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         self.queue.entries.find_mut(self.current(key)?).map(|entry| &mut entry.value)
     }
 
     /// The timer's deadline as it was last set, or `None` if the key is spent.
+    #[inline]
     pub fn deadline(&self, key: Key) -> Option<u64> {
         self.entry(key).map(|entry| entry.deadline)
     }
