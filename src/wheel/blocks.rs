@@ -93,3 +93,26 @@ impl<T> IndexMut<usize> for Blocks<T> {
         self.get_mut(index).expect(IN_RANGE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_behaves_as_a_vector_in_blocks_of_bounded_size() {
+        let (mut blocks, mut model, mut random) = (Blocks::new(), Vec::new(), fastrand::Rng::with_seed(1));
+        for item in 0..5000 {
+            // It grows for a while, and then drains.
+            if random.u32(..10) < if item / 500 % 2 == 0 { 8 } else { 1 } {
+                blocks.push(item);
+                model.push(item);
+            } else {
+                assert_eq!(blocks.pop(), model.pop());
+                blocks.shrink();
+            }
+            assert_eq!(blocks.len(), model.len());
+            assert!((0..=model.len()).all(|index| blocks.get(index) == model.get(index)));
+            assert!(blocks.rest.iter().chain([&blocks.first]).all(|block| block.capacity() <= 2 * BLOCK));
+        }
+    }
+}

@@ -81,10 +81,11 @@ impl<T> Entries for Flat<T> {
 
     #[inline(always)]
     fn insert(&mut self, entry: Entry<T>) -> (u32, &mut Entry<T>) {
-        let vacant = self.slab.vacant_entry();
-        let index = vacant.key();
+        let index = self.slab.vacant_key();
         assert!(index < MAX_TIMERS, "{FULL}");
-        let entry = vacant.insert(entry);
+        // Not `VacantEntry::insert`, which is too large to be inlined everywhere.
+        self.slab.insert(entry);
+        let entry = &mut self.slab[index];
         self.start = start_of(index, entry);
         (index as u32, entry)
     }

@@ -138,6 +138,7 @@ impl Slots {
     pub(super) fn push_in_new_chunk(&mut self, slot: usize, index: u32) -> u32 {
         self.add_levels(slot);
         let chunk = self.take_from_pool();
+        self.prefetch(self.free);
         self.append(slot, chunk, u32::MAX, first_cell(chunk));
         self.set_index(first_cell(chunk), index);
         first_cell(chunk)
@@ -318,14 +319,19 @@ impl Slots {
         self.cells_of(self.headers[cells.chunk as usize].next)
     }
 
-    /// Starts to bring into cache what says which entries are in the chunk after that of `cells`.
+    /// Starts to bring the chunk after that of `cells` into cache.
     #[inline(always)]
     pub(super) fn prefetch_after(&self, cells: Cells) {
-        let next = self.headers[cells.chunk as usize].next as usize;
-        prefetch(self.headers.as_ptr().wrapping_add(next));
-        prefetch(self.kept.as_ptr().wrapping_add(next));
-        if let Some(cells) = self.cells.get(next) {
+        self.prefetch(self.headers[cells.chunk as usize].next);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, chunk: u32) {
+        if let Some(cells) = self.cells.get(chunk as usize) {
+            // A chunk can lie across three cache lines.
             [0, CHUNK / 2, CHUNK - 1].into_iter().for_each(|cell| prefetch(&cells[cell]));
+            prefetch(self.headers.as_ptr().wrapping_add(chunk as usize));
+            prefetch(self.kept.as_ptr().wrapping_add(chunk as usize));
         }
     }
 
