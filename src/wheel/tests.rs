@@ -32,6 +32,7 @@ enum Op {
     InsertAndCancel { offset: i128 },
     InsertBeside { rank: usize, copies: usize, stride: u64 },
     CancelNearest { rank: usize, count: usize },
+    CancelNewest,
     ShiftNearest { rank: usize, count: usize, by: i128 },
     Cancel { pick: usize, count: usize },
     Reset { pick: usize, offset: i128 },
@@ -194,6 +195,11 @@ impl Pair {
                     assert_eq!(self.cancel(self.keys[id as usize]), self.forget(id).map(|_| id));
                 }
             }
+            Op::CancelNewest => {
+                if let Some(id) = self.keys.len().checked_sub(1) {
+                    assert_eq!(self.cancel(self.keys[id]), self.forget(id as u64).map(|_| id as u64));
+                }
+            }
             Op::ShiftNearest { rank, count, by } => {
                 for (tick, id) in self.by_rank(rank).take(count).collect::<Vec<_>>() {
                     self.apply(Op::Reset { pick: id as usize, offset: i128::from(tick) - i128::from(self.now) + by });
@@ -310,6 +316,7 @@ fn aimed_op() -> impl Strategy<Value = Op> {
     prop_oneof![
         8 => op(),
         6 => (rank(), few(), gap()).prop_map(|(rank, copies, gap)| Op::InsertBeside { rank, copies, stride: gap / 8 }),
+        2 => Just(Op::CancelNewest),
         2 => (rank(), few()).prop_map(|(rank, count)| Op::CancelNearest { rank, count }),
         3 => (rank(), few(), offset()).prop_map(|(rank, count, by)| Op::ShiftNearest { rank, count, by }),
         4 => (0..3_usize, gap(), few()).prop_map(|(rank, gap, at_most)| Op::ExpireBefore { rank, gap, at_most }),
@@ -388,6 +395,28 @@ proptest! {
             pair.compare();
         }
         pair.expire(u64::MAX, usize::MAX);
+    }
+}
+
+#[test]
+fn any_change_is_safe_at_any_point_in_the_firing_of_a_crowded_tick() {
+    let changes = [
+        Op::CancelNewest,
+        Op::CancelNearest { rank: 0, count: 2 },
+        Op::ShiftNearest { rank: 0, count: 2, by: 5 },
+        Op::Insert { offset: 0, copies: 2, stride: 0 },
+        Op::Shrink,
+    ];
+    for (copies, left) in (40..80).flat_map(|copies| [1, 2, 31, 33].map(|left| (copies, left))) {
+        for change in &changes {
+            let mut pair = Pair::new(0, false);
+            pair.apply(Op::Insert { offset: 10, copies, stride: 0 });
+            pair.expire(10, copies - left);
+            pair.apply(change.clone());
+            pair.compare();
+            pair.expire(u64::MAX, usize::MAX);
+            pair.compare();
+        }
     }
 }
 

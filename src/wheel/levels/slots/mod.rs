@@ -190,10 +190,11 @@ impl Slots {
         self.lists.resize(slots, EMPTY);
     }
 
-    /// Takes back `cell` if it was written last in its slot, and does not begin a chunk.
+    /// Takes back `cell` if it was written last in its slot, and is at neither end of its chunk. A chunk that is
+    /// open must go on looking full.
     #[inline(always)]
     pub(super) fn try_pop(&mut self, cell: u32) -> bool {
-        if cell.is_multiple_of(CHUNK as u32) {
+        if !(1..CHUNK - 1).contains(&(cell as usize % CHUNK)) {
             return false;
         }
         let list = &mut self.lists[self.headers[chunk_of(cell) as usize].slot as usize];
