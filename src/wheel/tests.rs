@@ -485,10 +485,10 @@ fn the_tree_keeps_its_order_through_more_arrivals_and_time_than_a_rank_can_count
 
 #[cfg(feature = "std")]
 #[test]
-fn a_new_timer_takes_the_lowest_page_with_room() {
+fn new_timers_fill_the_first_page_to_have_room_and_then_the_lowest() {
     let mut wheel = PagedWheel::new(0);
     let keys: Vec<_> = (0..50 * pages::PAGE).map(|_| wheel.insert(1 << 20, ())).collect();
     let freed = [40, 3, 49, 17].map(|page| keys[page * pages::PAGE + 5]);
     freed.into_iter().for_each(|key| wheel.cancel(key).unwrap());
-    assert_eq!([(); 5].map(|()| wheel.insert(1 << 20, ()).index() as usize / pages::PAGE), [3, 17, 40, 49, 50]);
+    assert_eq!([(); 5].map(|()| wheel.insert(1 << 20, ()).index() as usize / pages::PAGE), [40, 3, 17, 49, 50]);
 }
