@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::job::Spec;
@@ -64,7 +64,18 @@ pub(super) struct State {
     /// On shard 0 of a job that others follow: the shards that have succeeded, for occurrences where some have not.
     /// Once shard 0 has finished, one that has not has a copy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) succeeded: Vec<(Timestamp, Vec<u16>)>,
+    pub(super) succeeded: Vec<Succeeded>,
+}
+
+/// Evenly spaced occurrences, and the shards that have succeeded in each. Version 2 stored `[first, shards]`, which
+/// reads as one occurrence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Succeeded {
+    pub(super) first: Timestamp,
+    pub(super) shards: Vec<u16>,
+    /// If there is more than one: the time from each to the next, and the last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) rest: Option<(SignedDuration, Timestamp)>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -195,11 +206,11 @@ impl State {
         self.current.is_some_and(|current| !current.occurrence.manual) || self.waiting.iter().any(Waiting::is_scheduled)
     }
 
-    /// Whether an occurrence with this scheduled time is under way or still to come.
-    pub(super) fn has_yet_to_end(&self, at: Timestamp) -> bool {
-        self.current.is_some_and(|current| current.occurrence.at == at)
-            || self.waiting.iter().any(|waiting| (waiting.span().first..=waiting.span().last).contains(&at))
-            || self.due_at().is_some_and(|next| next <= at)
+    /// Whether an occurrence with a scheduled time in this span may be under way or still to come.
+    pub(super) fn has_yet_to_end(&self, Span { first, last }: Span) -> bool {
+        self.current.is_some_and(|current| (first..=last).contains(&current.occurrence.at))
+            || self.waiting.iter().any(|waiting| waiting.span().first <= last && first <= waiting.span().last)
+            || self.due_at().is_some_and(|next| next <= last)
     }
 
     /// Whether nothing is left to run, now or later.

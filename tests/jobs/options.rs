@@ -189,6 +189,26 @@ on_both_stores!(
         assert_eq!(world.runs("child").len(), 100);
     }
 
+    fn the_state_does_not_grow_with_the_lag_of_a_shard(world: &World) {
+        let is_broken = Arc::new(AtomicBool::new(true));
+        let broken = Arc::clone(&is_broken);
+        let handler = move |trigger: &Trigger| {
+            if trigger.shard() == 1 && broken.load(SeqCst) { Err("no luck".into()) } else { Ok(()) }
+        };
+        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));
+        let lagging = |job: Job, child| job.shards(3).retry(1, secs(76)).then(child);
+        let backlog = every("backlog", "flaky", 1).start_at(at(-149)).end_at(at(0)).misfire(Misfire::RunAll);
+        let parent = every("parent", "quick", 0.5).end_at(at(75)).then("triggered");
+        node.put_all([parent, lagging(manual("triggered", "flaky"), "a"), lagging(backlog, "b")]).unwrap();
+        node.put_all(["a", "b"].map(|id| manual(id, "quick"))).unwrap();
+        world.run_to(75);
+        assert_eq!(world.database.count("tickwheel_jobs WHERE length(state) > 4000"), 0);
+        assert_eq!(["a", "b"].map(|id| world.runs(id).len()), [0; 2]);
+        is_broken.store(false, SeqCst);
+        world.run_to(77);
+        assert_eq!(["a", "b"].map(|id| world.runs(id).len()), [150; 2]);
+    }
+
     fn occurrences_of_which_a_shard_failed_do_not_pile_up_in_the_state(world: &World) {
         let handler = |trigger: &Trigger| if trigger.shard() == 1 { Err("no luck".into()) } else { Ok(()) };
         let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));

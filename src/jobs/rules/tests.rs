@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Change, Ending, started_by_claim};
+use super::{Change, Ending, shard_succeeded, started_by_claim};
 use crate::Cadence;
 use crate::cron::Cron;
 use crate::jobs::format::{StoredSpec, decode, encode};
@@ -290,4 +290,49 @@ fn spread_gives_like_ids_shares_from_all_over_the_window_and_never_changes() {
     (0..1000).for_each(|tenant| hours[share(&format!("tenant/{tenant}")).as_hours() as usize] += 1);
     assert!(hours.iter().all(|jobs| (70..130).contains(jobs)), "{hours:?}");
     assert_eq!(share("job").as_millis(), 18_299_751);
+}
+
+#[test]
+fn an_occurrence_is_remembered_between_its_last_shards_end_and_the_news_of_it() {
+    let job = cron("* * * * *", TimeZone::UTC).shards(2);
+    let [mut quick, mut slow] = [0, 1].map(|_| Change::new(&job, State::default(), at(1000)));
+    slow.rerun(at(0));
+    // The slow shard skips all but the first.
+    for minute in (0..400).step_by(2) {
+        assert!(!shard_succeeded(&mut [&mut quick, &mut slow], at(minute), 0));
+    }
+    slow.state.waiting.clear();
+    assert!(!shard_succeeded(&mut [&mut quick, &mut slow], at(400), 0));
+    assert!(shard_succeeded(&mut [&mut quick, &mut slow], at(0), 1));
+}
+
+#[test]
+fn an_occurrence_is_complete_at_the_last_of_its_shards_successes_in_any_order() {
+    let job = cron("0-9,30 * * * *", TimeZone::UTC).shards(3);
+    let scheduled = iter::successors(Some(at(0)), |&time| Timetable::of(&job).after(time)).take(25);
+    let triggers = (1..15).map(|micros| at(3) + Duration::from_micros(micros));
+    let times: Vec<_> = scheduled.chain(triggers).collect();
+    for seed in 0..50 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut successes: Vec<_> = (0..3).flat_map(|shard| times.iter().map(move |&time| (time, shard))).collect();
+        // From one shard after another, to no order at all.
+        for _ in 0..4 * seed {
+            successes.swap(random.usize(..3 * times.len()), random.usize(..3 * times.len()));
+        }
+        let mut changes = [0; 3].map(|_| Change::new(&job, State::default(), at(0)));
+        for (place, &(time, shard)) in successes.iter().enumerate() {
+            let is_last = successes[place + 1..].iter().all(|&(other, _)| other != time);
+            assert_eq!(shard_succeeded(&mut changes.each_mut(), time, shard), is_last, "seed {seed}");
+            changes[0].state = decode(&encode(&changes[0].state)).unwrap();
+        }
+        assert_eq!(changes[0].state.succeeded, []);
+    }
+}
+
+#[test]
+fn successes_that_version_2_stored_still_count() {
+    let job = cron("* * * * *", TimeZone::UTC).shards(3);
+    let stored = decode(r#"{"succeeded":[["2030-01-01T00:00:00Z",[2,0]]]}"#).unwrap();
+    let mut changes = [stored, State::default(), State::default()].map(|state| Change::new(&job, state, at(1)));
+    assert!(shard_succeeded(&mut changes.each_mut(), at(0), 1));
 }
