@@ -96,6 +96,14 @@ on_both_stores! {
         newer_jobs_carry_on(world);
     }
 
+    fn a_users_view_outlasts_the_upgrade_of_version_2(world: &World) {
+        load(world, 2);
+        world.database.sql("CREATE VIEW mine AS SELECT * FROM tickwheel_jobs");
+        let before = ["mine", "tickwheel_all_jobs"].map(|view| world.database.count(view));
+        world.database.store();
+        assert_eq!(["mine", "tickwheel_all_jobs"].map(|view| world.database.count(view)), before);
+    }
+
     fn version_2_is_left_alone_while_one_of_its_nodes_has_a_lease(world: &World) {
         load(world, 2);
         world.database.sql("UPDATE tickwheel_nodes SET expires_at = 9000000000000000000");
@@ -140,6 +148,80 @@ on_both_stores! {
         thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(|| database::open(address).unwrap())));
         assert_eq!(world.database.count("tickwheel_history WHERE job_id = 'old'"), 12_000);
         assert_eq!(busy_jobs_carry_on(world).story("damaged"), ["1 failed: this record could not be read: half a rec"]);
+    }
+}
+
+#[test]
+fn a_users_view_outlasts_the_upgrade_of_version_1_on_sqlite() {
+    let world = World::new(Database::sqlite());
+    load(&world, 1);
+    world
+        .database
+        .sql("CREATE VIEW mine AS SELECT id, number FROM tickwheel_jobs JOIN tickwheel_history ON job_id = id");
+    let before = world.database.count("mine");
+    world.database.store();
+    assert_eq!(world.database.count("mine"), before);
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres_a_users_view_of_version_1_is_not_dropped() {
+    let world = World::new(Database::postgres());
+    load(&world, 1);
+    world.database.sql("CREATE VIEW mine AS SELECT id FROM tickwheel_jobs");
+    let error = database::open(&world.database.address).unwrap_err();
+    assert!(error.to_string().contains("view mine depends"), "{error}");
+    world.database.sql("DROP VIEW mine");
+    busy_jobs_carry_on(&world);
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn other_roles_keep_their_rights_through_an_upgrade() {
+    for version in [1, 2] {
+        let world = World::new(Database::postgres());
+        load(&world, version);
+        let (role, schema) =
+            (format!("\"Role; $1 {}\"", fastrand::u64(..)), world.database.address.rsplit("%3D").next().unwrap());
+        world.database.sql(&format!(
+            "CREATE ROLE {role}; GRANT USAGE ON SCHEMA {schema} TO {role};
+             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role};
+             GRANT SELECT ON tickwheel_history TO PUBLIC"
+        ));
+        world.database.store();
+        let tables = "pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'v')";
+        let lacking = |role: &str, right| {
+            format!("{tables} AND NOT has_table_privilege('{}', oid, '{right}')", role.trim_matches('"'))
+        };
+        let lacks = ["SELECT", "DELETE", "TRUNCATE"].map(|right| world.database.count(&lacking(&role, right)));
+        let all = world.database.count(tables);
+        assert_eq!(lacks, [0, 0, all], "version {version}");
+        // The history of version 1 had no payloads.
+        let readable = all - world.database.count(&lacking("public", "SELECT"));
+        assert_eq!(readable, i64::from(version > 1));
+        world.database.sql(&format!("DROP OWNED BY {role}; DROP ROLE {role}"));
+    }
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn the_manuals_queries_work_on_upgraded_tables() {
+    let manual = include_str!("../../docs/jobs-storage.md");
+    let sql = manual.split("```sql").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    for version in 1..=3 {
+        let world = World::new(Database::postgres());
+        load(&world, version);
+        let _node = world.node();
+        world.run_to(3.5);
+        let mut client = world.database.client();
+        let rows: Vec<_> = sql.trim().split_terminator(';').map(|query| client.query(query, &[]).unwrap()).collect();
+        let mut running: Vec<(&str, &str)> = rows[2].iter().map(|row| (row.get("id"), row.get("node"))).collect();
+        running.sort_unstable();
+        assert_eq!(running, [("queue", "node 0"), ("running", "node 0")]);
+        world.release();
     }
 }
 

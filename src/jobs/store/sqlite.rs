@@ -57,16 +57,19 @@ const DIALECT: Dialect = Dialect {
     changes: "
         ALTER TABLE tickwheel_jobs ADD COLUMN indexed_owner INTEGER
             CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL))",
+    copy_grants: None,
     folding: None,
 };
 
 /// Commits rewrite the same pages again and again, and a rarer checkpoint copies each of them only once.
+/// Without `legacy_alter_table`, users' views would follow the tables that an upgrade renames and then drops.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -65536;
     PRAGMA temp_store = MEMORY;
+    PRAGMA legacy_alter_table = ON;
     PRAGMA wal_autocheckpoint = 10000;
     PRAGMA journal_size_limit = 67108864;";
 

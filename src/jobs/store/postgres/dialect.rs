@@ -70,6 +70,20 @@ pub(super) const DIALECT: Dialect = Dialect {
     changes: "
         ALTER TABLE tickwheel_jobs SET (fillfactor = 45), ADD COLUMN indexed_owner bigint,
             ADD CONSTRAINT tickwheel_format_3 CHECK ((indexed_owner IS NOT NULL) = (owner IS NOT NULL AND wakes_at IS NULL))",
+    // A right on the history alone would now show payloads too.
+    copy_grants: Some(
+        "DO $$ DECLARE had record; BEGIN FOR had IN
+             SELECT privilege_type, grantee FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+             WHERE oid IN ('tickwheel_old_jobs'::regclass, 'tickwheel_old_history'::regclass)
+             GROUP BY privilege_type, grantee HAVING count(DISTINCT oid) = 2
+         LOOP
+             EXECUTE format(
+                 'GRANT %s ON tickwheel_nodes, tickwheel_values, tickwheel_commands, tickwheel_refused_commands,
+                     tickwheel_jobs, tickwheel_history, tickwheel_all_jobs TO %s',
+                 had.privilege_type, CASE had.grantee WHEN 0 THEN 'PUBLIC' ELSE had.grantee::regrole::text END
+             );
+         END LOOP; END $$",
+    ),
     folding: Some(Folding {
         fold: |address, check, columns, values, revision_and_state| {
             let columns = format!("{columns}, revision, state, handler, spec, payload");

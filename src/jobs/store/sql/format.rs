@@ -111,10 +111,10 @@ fn upgrade_from_1(db: &mut Transactor, dialect: &Dialect) -> Result<(), Error> {
          {};
          INSERT INTO tickwheel_jobs (id, shard, revision, lane, wakes_at, ended_at, handler, state, spec, payload)
              SELECT id, 0, 0, pace, CASE WHEN owner IS NULL THEN {wakes_at} ELSE 0 END, {ended_at}, handler, state, spec, payload
-             FROM tickwheel_old_jobs;
-         DROP TABLE tickwheel_old_jobs",
+             FROM tickwheel_old_jobs",
         dialect.tables
     )))?;
+    db.execute(dialect.copy_grants.into_iter().chain(["DROP TABLE tickwheel_old_jobs"]).map(Statement::plain))?;
 
     let page = "SELECT job_id, 0, number, record, recorded_at FROM tickwheel_old_history
                 WHERE (job_id, number) > ($1, $2) ORDER BY job_id, number LIMIT $3";

@@ -141,6 +141,8 @@ pub(in crate::jobs::store) struct Dialect {
     pub tables: &'static str,
     /// Makes the changes to those tables since version 2.
     pub changes: &'static str,
+    /// Gives each role, on the new tables, the rights that it has on both `tickwheel_old_jobs` and `tickwheel_old_history`.
+    pub copy_grants: Option<&'static str>,
     pub folding: Option<Folding>,
 }
 
