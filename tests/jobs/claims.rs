@@ -40,6 +40,17 @@ on_both_stores! {
         assert_eq!(client.story("job"), ["0 interrupted"]);
     }
 
+    fn a_dead_nodes_one_off_runs_are_repeated_although_the_clock_has_gone_back_before_their_time(world: &World) {
+        let (dead, client) = (world.node(), world.client());
+        client.put_all(many("held", 60.0)).unwrap();
+        dead.put_all((0..10).map(|number| once(&number.to_string(), "held", 0))).unwrap();
+        world.settle();
+        world.kill(&dead);
+        world.set_clock(-DAY);
+        world.run_to(2.0 - DAY);
+        assert_eq!(world.database.count("tickwheel_history WHERE outcome = 'interrupted'"), 10);
+    }
+
     fn a_run_is_recorded_although_its_row_has_moved(world: &World) {
         let node = world.node();
         node.put_all([once("a", "quick", 0), once("b", "held", 0), once("c", "quick", 9)]).unwrap();
@@ -64,6 +75,45 @@ fn postgres_adds_nothing_to_its_indexes_for_a_claim() {
     let counts = "pg_stat_user_tables WHERE relid = 'tickwheel_jobs'::regclass";
     wait_until(|| world.database.count(&format!("{counts} AND n_tup_upd = 300")) == 1);
     assert_eq!(world.database.count(&format!("{counts} AND n_tup_hot_upd = 300")), 1);
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn the_end_of_a_run_does_not_lock_the_job_that_has_come_to_its_old_address() {
+    let world = World::new(crate::database::Database::postgres());
+    let node = world.node();
+    // The two kinds end by different statements, so a commit that has both locks its rows first.
+    let recurring = |id| every(id, "held", 60).start_at(at(0));
+    node.put_all([once("a", "held", 0), once("b", "held", 0), recurring("c"), recurring("d")]).unwrap();
+    world.settle();
+    node.put_all(many("quick", DAY)).unwrap();
+    world.database.sql("VACUUM FULL tickwheel_jobs");
+    let mut call = world.database.client();
+    call.batch_execute("BEGIN; SELECT FROM tickwheel_jobs WHERE id LIKE 'other%' FOR UPDATE").unwrap();
+    world.release();
+    assert_eq!(["a", "b", "c", "d"].map(|id| node.story(id)), [["0 succeeded"]; 4]);
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn the_search_for_claimed_rows_does_not_read_jobs_that_are_not_due() {
+    let world = World::new(crate::database::Database::postgres());
+    let node = world.node();
+    let jobs = (0..3000).map(|number| once(&number.to_string(), &format!("handler {}", number % 10), DAY));
+    node.put_all(jobs.chain([once("job", "held", 0)])).unwrap();
+    world.run_to(10);
+    world.release();
+    // A session reports its counts when it ends, if not before.
+    node.shutdown().unwrap();
+    drop(node);
+    wait_until(|| {
+        world.database.count("pg_stat_user_tables WHERE relid = 'tickwheel_jobs'::regclass AND n_tup_upd > 1") == 1
+    });
+    let counts = "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelid = 'tickwheel_jobs_waiting'::regclass";
+    let read: i64 = world.database.client().query_one(counts, &[]).unwrap().get(0);
+    assert!((1..10_000).contains(&read), "{read} rows were read");
 }
 
 #[test]

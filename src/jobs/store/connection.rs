@@ -9,8 +9,11 @@ use super::row::{Address, Key, Lane, NodeId, Row, Write};
 use crate::jobs::error::Error;
 use crate::jobs::record::{Cursor, Record, RecordQuery};
 
-/// How many rows at the front of each queue are searched for claimed ones.
+/// How many due rows at the front of each queue are searched for claimed ones.
 pub(super) const FRONT: usize = 250;
+/// And how many of those that are not due. A claimed row is among them only after a step back of the clock, and every
+/// node reads them all the time.
+pub(super) const LATER_FRONT: usize = 8;
 
 /// Is given the time that was announced.
 pub(in crate::jobs) type Listener = Box<dyn Fn(Timestamp) + Send + Sync>;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
-use super::connection::{Backend, Claim, Connection, FRONT, Head, Listener, Peek, Queue, Swap, Taker};
+use super::connection::{Backend, Claim, Connection, FRONT, Head, LATER_FRONT, Listener, Peek, Queue, Swap, Taker};
 use super::row::{Address, Key, NodeId, Row, Write, next_revision};
 use crate::ManualClock;
 use crate::jobs::error::Error;
@@ -123,9 +123,11 @@ impl Tables {
 
     /// Whether a search by its owner finds a row.
     fn is_in_view(&self, row: &Row, counted_after: Timestamp) -> bool {
-        row.progress.wake_at.is_none()
-            || row.progress.counted_at > Some(counted_after)
-            || self.queues[&queue_of(row)].iter().take(FRONT).any(|(_, key)| *key == row.key)
+        let Some(wake_at) = row.progress.wake_at else { return true };
+        let is_due = wake_at <= counted_after;
+        let part = self.queues[&queue_of(row)].iter().filter(|(at, _)| (*at <= counted_after) == is_due);
+        row.progress.counted_at > Some(counted_after)
+            || part.take(if is_due { FRONT } else { LATER_FRONT }).any(|(_, key)| *key == row.key)
     }
 
     fn shards(&self, id: &str) -> impl Iterator<Item = &Row> {

@@ -9,7 +9,7 @@ use super::columns::{NO_COMMAND, ROW, int, read_row, text, time};
 use super::session::{Columns, Statement, Value};
 use super::transaction::Transactor;
 use crate::jobs::error::Error;
-use crate::jobs::store::connection::{Claim, FRONT, Head, Queue, Taker};
+use crate::jobs::store::connection::{Claim, FRONT, Head, LATER_FRONT, Queue, Taker};
 use crate::jobs::store::row::{Address, Key, Lane, NodeId, Row};
 
 const QUEUE: &str = "handler = $1 AND lane = $2";
@@ -100,7 +100,7 @@ pub(super) fn owned(db: &mut Transactor, node: NodeId, counted_after: Timestamp)
     let (handlers, select) = (queued_handlers(db)?, "SELECT id, shard, revision FROM");
     let front = format!("{select} {} WHERE owner = $3", front());
     let searches = [
-        dialect.select(&front, each_queue(&handlers, [int(node)])),
+        dialect.select(&front, each_queue(&handlers, [int(node), time(counted_after)])),
         Statement::once(
             format!("{select} tickwheel_jobs WHERE counted_at > $2 AND owner = $1"),
             [int(node), time(counted_after)],
@@ -124,7 +124,7 @@ pub(super) fn stranded(db: &mut Transactor, counted_after: Timestamp, limit: usi
         distinct("indexed_owner", "indexed_owner IS NOT NULL")
     );
     let searches = [
-        dialect.select(&front, each_queue(&handlers, [int(limit)])),
+        dialect.select(&front, each_queue(&handlers, [int(limit), time(counted_after)])),
         Statement::once(ahead, [int(limit), time(counted_after)]),
         Statement::once(written, [int(limit)]),
     ];
@@ -160,9 +160,11 @@ fn each_queue<'a, const N: usize>(
     queues.map(move |queue| queue.into_iter().chain(rest.clone()))
 }
 
-/// The [`FRONT`] of a [`QUEUE`], as a table.
+/// The [`FRONT`] of a [`QUEUE`] up to the time `$4`, and its [`LATER_FRONT`], as a table.
 fn front() -> String {
-    format!(
-        "(SELECT * FROM tickwheel_jobs WHERE {QUEUE} AND wakes_at IS NOT NULL ORDER BY wakes_at LIMIT {FRONT}) front"
-    )
+    let first = |times, rows| {
+        let query = format!("SELECT * FROM tickwheel_jobs WHERE {QUEUE} AND {times} ORDER BY wakes_at LIMIT {rows}");
+        format!("SELECT * FROM ({query}) part")
+    };
+    format!("({} UNION ALL {}) front", first("wakes_at <= $4", FRONT), first("wakes_at > $4", LATER_FRONT))
 }

@@ -70,8 +70,12 @@ fn write_rows(db: &mut Transactor, writes: &[Write], folds: &[bool]) -> Result<V
     let (folded, updated): (Vec<usize>, Vec<usize>) = (0..writes.len()).partition(|&place| folds[place]);
     let mut made = vec![true; writes.len()];
     if !folded.is_empty() && !updated.is_empty() {
-        // Two statements would take their locks out of order, and could deadlock with a call.
-        let lock = format!("SELECT 1 FROM tickwheel_jobs WHERE {} = {address} {}", dialect.address, dialect.locking);
+        // Two statements would take their locks out of order, and could deadlock with a call. So could a lock on
+        // another job that has come to the address.
+        let lock = format!(
+            "SELECT 1 FROM tickwheel_jobs WHERE {} = {address} AND ({KEY}) IS TRUE {}",
+            dialect.address, dialect.locking
+        );
         db.execute([dialect.select(&lock, writes.iter().map(|write| condition(write).take(3)))])?;
     }
 
