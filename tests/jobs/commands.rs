@@ -58,6 +58,30 @@ fn hours(node: &Scheduler, id: &str, from: Timestamp) -> Vec<(f64, u64)> {
     node.history(id).unwrap().iter().rev().map(tell).collect()
 }
 
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn a_backlog_of_commands_that_is_too_large_to_read_in_time_is_read_in_parts() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use crate::relay::{Fate, relay};
+
+    // As a slow link does when the time for an answer runs out.
+    let (mut database, since_commit) = (Database::postgres(), AtomicUsize::new(0));
+    relay(&mut database.address, move |answer| {
+        let is_too_much = since_commit.fetch_add(answer.len(), SeqCst) > 24 << 20;
+        if is_too_much || answer.ends_with(b"Z\0\0\0\x05I") {
+            since_commit.store(0, SeqCst);
+        }
+        if is_too_much { Fate::EndsConnection } else { Fate::ArrivesAfter(std::time::Duration::ZERO) }
+    });
+    let world = World::new(database);
+    let client = world.client();
+    commit(&world, &vec![put(once("job", "quick", 1).payload([255; Job::MAX_PAYLOAD_LEN])); 128]);
+    assert!(client.jobs().unwrap_err().is_transient());
+    assert_eq!(client.ids(), ["job"]);
+}
+
 on_both_stores!(
     fn a_command_takes_effect_only_if_its_transaction_commits(world: &World) {
         let node = world.node();

@@ -191,13 +191,17 @@ impl Connection for Tables {
         self.db.execute(self.take_turn("commands".to_owned()))?;
         let sql = "SELECT number, command FROM tickwheel_commands ORDER BY number LIMIT $1";
         let (limit, mut commands, mut bytes) = (limit.min(self.commands_that_fit), Vec::new(), 0);
-        self.db.query([Statement::once(sql, [int(limit)])], |row| {
+        let result = self.db.query([Statement::once(sql, [int(limit)])], |row| {
             if bytes < COMMAND_BYTES {
                 bytes += row.bytes(1).map_or(0, <[u8]>::len);
                 commands.push((row.number(0), row.string(1)));
             }
-        })?;
-        self.commands_that_fit = (COMMAND_BYTES / (bytes / commands.len().max(1)).max(1)).max(1);
+        });
+        // Even after an error, which may be that there was too much to send in time.
+        if let Some(each) = bytes.checked_div(commands.len()) {
+            self.commands_that_fit = (COMMAND_BYTES / each.max(1)).max(1);
+        }
+        result?;
         let has_more = commands.len() >= limit || bytes >= COMMAND_BYTES;
         Ok((commands, has_more))
     }
