@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -82,6 +83,8 @@ pub(super) struct Sqlite(Arc<Turns>);
 struct Turns {
     line: Mutex<Line>,
     moved: Condvar,
+    /// The `schema_version` at which the handle was last rid of statistics, or -1.
+    clean_at: AtomicI64,
 }
 
 /// First come, first served, so that a busy session cannot keep another from renewing the lease.
@@ -119,7 +122,7 @@ impl Sqlite {
         file.busy_timeout(PATIENCE).map_err(failed)?;
         file.set_prepared_statement_cache_capacity(64);
         let line = Mutex::new(Line { file: Some(file), arrived: 0, served: 0 });
-        let sqlite = Sqlite(Arc::new(Turns { line, moved: Condvar::new() }));
+        let sqlite = Sqlite(Arc::new(Turns { line, moved: Condvar::new(), clean_at: AtomicI64::new(-1) }));
         sql::check_format(sqlite.session())?;
         // Of two that switch a file to WAL at once, one is refused without waiting.
         let mut tries = 1..100;
@@ -156,6 +159,25 @@ impl SqliteSession {
         })
     }
 
+    /// A user's `ANALYZE` or `PRAGMA optimize` may have found a few dozen jobs, and by that count every claim would scan the
+    /// table, however large it has become. A handle reads the statistics only when the schema has changed.
+    fn forget_statistics(&mut self) -> rusqlite::Result<()> {
+        let version = self.file().prepare_cached("PRAGMA schema_version")?.query_row([], |row| row.get(0))?;
+        if self.turns.clean_at.swap(version, Relaxed) == version {
+            return Ok(());
+        }
+        let file = self.file();
+        for table in ["sqlite_stat1", "sqlite_stat4"] {
+            if file.prepare("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([table])? {
+                // This `ANALYZE` gathers nothing, and reads what is left.
+                file.execute_batch(&format!(
+                    "DELETE FROM {table} WHERE tbl GLOB 'tickwheel_*'; ANALYZE sqlite_schema"
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
     fn end_turn(&mut self) {
         if let Some(file) = self.file.take() {
             let mut line = self.turns.line.lock();
@@ -178,8 +200,12 @@ impl Session for SqliteSession {
     fn run(&mut self, request: Request, read: Reader) -> Result<(), Error> {
         let begin = request.begin.map(|purpose| if purpose == Purpose::Read { "BEGIN" } else { "BEGIN IMMEDIATE" });
         let (begin, commit) = (begin.map(Statement::plain), request.commit.then(|| Statement::plain("COMMIT")));
+        begin.iter().try_for_each(|begin| run(self.file(), begin, read)).map_err(failed)?;
+        if request.begin == Some(Purpose::Write) {
+            self.forget_statistics().map_err(failed)?;
+        }
         let file = self.file();
-        for statement in begin.iter().chain(&request.statements).chain(&commit) {
+        for statement in request.statements.iter().chain(&commit) {
             run(file, statement, read).map_err(failed)?;
         }
         if request.commit {
@@ -192,6 +218,7 @@ impl Session for SqliteSession {
         if let Some(file) = &self.file {
             // This fails if an error has already ended the transaction.
             _ = file.execute_batch("ROLLBACK");
+            self.turns.clean_at.store(-1, Relaxed);
         }
         self.end_turn();
     }
@@ -256,4 +283,40 @@ fn failed(error: rusqlite::Error) -> Error {
     let passing = [DatabaseBusy, DatabaseLocked, DiskFull, OutOfMemory, SystemIoFailure];
     let passes = matches!(&error, rusqlite::Error::SqliteFailure(cause, _) if passing.contains(&cause.code));
     Error::Database(Cause::new(error, if passes { Retry::Later } else { Retry::Never }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statistics_from_a_nearly_empty_table_lead_to_no_scans() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let path = folder.path().join("jobs.db");
+        let (sqlite, user) = (Sqlite::open(&path).unwrap(), rusqlite::Connection::open(&path).unwrap());
+        let write = || sqlite.connection().deregister(1).unwrap();
+        let claim_scans = || {
+            let rows = (DIALECT.among)("tickwheel_jobs", "handler = 'a' AND lane = 0 AND wakes_at < 9");
+            let (mut session, sql) =
+                (sqlite.session(), format!("EXPLAIN QUERY PLAN DELETE FROM tickwheel_jobs WHERE {rows}"));
+            let mut plan = session.file().prepare(&sql).unwrap();
+            let mut steps = plan.query_map([], |step| step.get::<_, String>(3)).unwrap();
+            steps.any(|step| step.unwrap().starts_with("SCAN tickwheel_jobs"))
+        };
+        write();
+        user.execute_batch(
+            "WITH RECURSIVE n (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 10)
+             INSERT INTO tickwheel_jobs (id, shard, revision, lane, wakes_at, handler, state, spec, payload)
+                 SELECT n, 0, 0, 0, n, 'a', '', '', x'' FROM n;
+             CREATE TABLE orders AS SELECT 1 AS id;
+             ANALYZE",
+        )
+        .unwrap();
+        sqlite.connection().peek().unwrap();
+        assert!(claim_scans(), "this version of SQLite is not misled");
+        write();
+        assert!(!claim_scans());
+        let kept = user.query_row("SELECT group_concat(tbl) FROM sqlite_stat1", [], |row| row.get::<_, String>(0));
+        assert_eq!(kept.unwrap(), "orders");
+    }
 }
