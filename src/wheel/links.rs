@@ -24,17 +24,17 @@ use super::tournament::{self, Tournament};
 /// The indices of a wheel's entries, each linked into one structure for one tick.
 pub(super) struct Links {
     levels: Levels,
-    front: Front,
-    /// The earlier of the levels' next event and the heap's. Whatever can change those works this out again.
-    beyond_front: u64,
+    others: Others,
+    /// The next event behind the tree and the ring: the levels' or the heap's. Whatever can change it updates this.
+    next_behind: u64,
 }
 
-/// All but the levels, which lend themselves to it while they cascade.
-struct Front {
+/// The structures other than the levels, which a cascade borrows beside them.
+struct Others {
     tree: Tournament,
     ring: Ring,
     heap: Overflow,
-    /// Rises with each cancel in the tree, and falls as timers come near their time.
+    /// Rises with each cancel in the tree, and falls as its timers fire and as small slots come up.
     tree_cancels: usize,
 }
 
@@ -67,7 +67,7 @@ enum Advance {
     End,
 }
 
-impl Front {
+impl Others {
     /// Links a timer that is due before any in the levels or the heap, if the ring or the tree has a place ready.
     #[inline(always)]
     fn try_insert(&mut self, cursor: u64, tick: u64, index: u32) -> Option<Location> {
@@ -95,7 +95,7 @@ impl Front {
     }
 }
 
-impl Relink for Front {
+impl Relink for Others {
     #[inline(always)]
     fn relink(&mut self, levels: &mut Levels, index: u32, entries: &mut impl Entries) {
         let entry = entries.linked_mut(index);
@@ -116,17 +116,17 @@ impl Relink for Front {
 
 impl Links {
     pub(super) fn new(now: u64) -> Self {
-        let front = Front { tree: Tournament::new(now), ring: Ring::new(), heap: Overflow::new(), tree_cancels: 0 };
-        Links { levels: Levels::new(now), front, beyond_front: NEVER }
+        let others = Others { tree: Tournament::new(now), ring: Ring::new(), heap: Overflow::new(), tree_cancels: 0 };
+        Links { levels: Levels::new(now), others, next_behind: NEVER }
     }
 
     /// Links a timer at time `now`, if a place is ready for it.
     #[inline(always)]
     pub(super) fn try_link(&mut self, deadline: u64, now: u64, index: u32) -> Option<PackedLocation> {
-        if deadline >= self.beyond_front {
+        if deadline >= self.next_behind {
             self.levels.try_insert(now, deadline, index).map(|cell| Location::Cell(cell).pack())
         } else if deadline > now {
-            self.front.try_insert(self.levels.cursor(), deadline, index).map(Location::pack)
+            self.others.try_insert(self.levels.cursor(), deadline, index).map(Location::pack)
         } else {
             None
         }
@@ -135,20 +135,20 @@ impl Links {
     /// Links a timer whose deadline has just been set, at time `now`.
     #[inline(never)]
     pub(super) fn link(&mut self, index: u32, deadline: u64, now: u64, entries: &mut impl Entries) {
-        let (Links { levels, front, .. }, tick) = (&mut *self, deadline.max(now));
+        let (Links { levels, others, .. }, tick) = (&mut *self, deadline.max(now));
         levels.extend_level_one(tick);
         // A deadline that has passed sorts as `now`. A cascade would forget that, since it sees only the deadline, and
         // level 0 would put the timer ahead of those that were overdue before it and wait in the heap.
-        let fits_a_slot = deadline > now || (levels.cursor() == now && front.heap.first_tick() > now);
-        if let Some(location) = front.try_link(levels, tick, index, fits_a_slot) {
+        let fits_a_slot = deadline > now || (levels.cursor() == now && others.heap.first_tick() > now);
+        if let Some(location) = others.try_link(levels, tick, index, fits_a_slot) {
             entries.set_location(index, location);
             if let Location::Cell(cell) = location {
                 levels.tidy_after(cell, deadline, entries);
             }
         } else {
-            front.heap.push(tick, !fits_a_slot, index, entries);
+            others.heap.push(tick, !fits_a_slot, index, entries);
         }
-        self.update_beyond_front();
+        self.update_next_behind();
     }
 
     /// Links a timer again whose old `tick` has come up.
@@ -163,8 +163,8 @@ impl Links {
 
     #[inline(never)]
     fn relink(&mut self, index: u32, entries: &mut impl Entries) {
-        self.front.relink(&mut self.levels, index, entries);
-        self.update_beyond_front();
+        self.others.relink(&mut self.levels, index, entries);
+        self.update_next_behind();
     }
 
     /// It is a little faster if it is told that the timer `is_newest`.
@@ -172,7 +172,7 @@ impl Links {
     pub(super) fn unlink(&mut self, location: PackedLocation, is_newest: bool, entries: &mut impl Entries) {
         match location.unpack() {
             Location::Cell(cell) => self.levels.remove(cell, is_newest),
-            Location::Ring(cell) => self.front.ring.remove(cell),
+            Location::Ring(cell) => self.others.ring.remove(cell),
             _ => self.unlink_from_tree_or_heap(location, entries),
         }
     }
@@ -180,11 +180,11 @@ impl Links {
     #[inline(never)]
     fn unlink_from_tree_or_heap(&mut self, location: PackedLocation, entries: &mut impl Entries) {
         if let Location::Leaf(leaf) = location.unpack() {
-            self.front.tree_cancels += 1;
-            self.front.tree.remove(leaf);
+            self.others.tree_cancels += 1;
+            self.others.tree.remove(leaf);
         } else if let Location::Heap(position) = location.unpack() {
-            self.front.heap.remove(position, entries);
-            self.update_beyond_front();
+            self.others.heap.remove(position, entries);
+            self.update_next_behind();
         }
     }
 
@@ -193,10 +193,10 @@ impl Links {
     pub(super) fn take(&mut self, head: Head, entries: &mut impl Entries) {
         match head.location {
             Location::Cell(cell) => self.levels.take(cell),
-            Location::Ring(_) => self.front.ring.remove_first(),
+            Location::Ring(_) => self.others.ring.remove_first(),
             Location::Leaf(leaf) => {
-                self.front.tree_cancels = self.front.tree_cancels.saturating_sub(2);
-                self.front.tree.remove(leaf);
+                self.others.tree_cancels = self.others.tree_cancels.saturating_sub(2);
+                self.others.tree.remove(leaf);
             }
             Location::Heap(_) => self.unlink_from_tree_or_heap(head.location.pack(), entries),
         }
@@ -206,10 +206,11 @@ impl Links {
     #[inline(always)]
     pub(super) fn step(&mut self, limit: u64, entries: &mut impl Entries) -> Step {
         let found = |tick, location, index| Step::Found(Head { index, tick, location });
-        let (Front { tree, ring, .. }, beyond_front) = (&mut self.front, self.beyond_front);
-        // An empty tree or ring gives its first tick as `NEVER`.
+        let (Others { tree, ring, .. }, next_behind) = (&mut self.others, self.next_behind);
+        // An empty tree or ring gives its first tick as `NEVER`. The limit is tested first and alone, so that a call
+        // with nothing due makes only three comparisons.
         if ring.first_tick() <= limit {
-            if ring.first_tick() < tree.first_tick() && ring.first_tick() <= beyond_front {
+            if ring.first_tick() < tree.first_tick() && ring.first_tick() <= next_behind {
                 let Some((cell, index)) = ring.first() else {
                     ring.skip_empty_ticks();
                     return Step::Moved(0);
@@ -219,23 +220,23 @@ impl Links {
             cold_path();
         }
         if tree.first_tick() <= limit {
-            if tree.first_tick() <= beyond_front.min(NEVER - 1) {
+            if tree.first_tick() <= next_behind.min(NEVER - 1) {
                 let (leaf, index) = tree.first();
                 return found(tree.first_tick(), Location::Leaf(leaf), index);
             }
             cold_path();
         }
-        if beyond_front > limit {
+        if next_behind > limit {
             self.levels.skip_to(limit);
             Step::NothingDue
         } else if let Some((cell, index)) = self.levels.first_due() {
-            found(beyond_front, Location::Cell(cell), index)
+            found(next_behind, Location::Cell(cell), index)
         } else {
-            let advance = self.advance_to(beyond_front, entries);
-            self.update_beyond_front();
+            let advance = self.advance_to(next_behind, entries);
+            self.update_next_behind();
             match advance {
                 Advance::Moved(timers) => Step::Moved(timers),
-                Advance::Heap(index) => found(beyond_front, Location::Heap(0), index),
+                Advance::Heap(index) => found(next_behind, Location::Heap(0), index),
                 Advance::End => Step::NothingDue,
             }
         }
@@ -247,7 +248,7 @@ impl Links {
         if self.levels.advance_to(tick) {
             return Advance::Moved(self.cascade(entries));
         }
-        let in_heap = self.front.heap.first().filter(|node| node.tick <= tick);
+        let in_heap = self.others.heap.first().filter(|node| node.tick <= tick);
         if in_heap.is_none_or(|node| node.was_overdue) && self.levels.open_tick(entries) {
             Advance::Moved(0)
         } else if let Some(node) = in_heap {
@@ -263,58 +264,58 @@ impl Links {
 
     #[inline(never)]
     fn cascade(&mut self, entries: &mut impl Entries) -> usize {
-        let moved = self.levels.cascade(entries, &mut self.front);
+        let moved = self.levels.cascade(entries, &mut self.others);
         if moved <= tournament::CAPACITY {
-            self.front.tree_cancels = self.front.tree_cancels.saturating_sub(moved);
+            self.others.tree_cancels = self.others.tree_cancels.saturating_sub(moved);
         }
         1 + moved
     }
 
     #[inline(never)]
     fn cascade_early(&mut self, entries: &mut impl Entries) -> usize {
-        1 + self.levels.cascade_early(entries, &mut self.front)
+        1 + self.levels.cascade_early(entries, &mut self.others)
     }
 
     #[inline(always)]
-    fn update_beyond_front(&mut self) {
-        self.beyond_front = self.levels.next_event().min(self.front.heap.first_tick());
+    fn update_next_behind(&mut self) {
+        self.next_behind = self.levels.next_event().min(self.others.heap.first_tick());
     }
 
     /// No later than the first tick on which a step finds something to do.
     #[inline(always)]
     pub(super) fn next_event(&self) -> u64 {
-        self.front.tree.first_tick().min(self.front.ring.first_tick()).min(self.beyond_front)
+        self.others.tree.first_tick().min(self.others.ring.first_tick()).min(self.next_behind)
     }
 
     /// Records that the entry which is linked at `location` now has this `index`.
     pub(super) fn set_index(&mut self, location: Location, index: u32) {
         match location {
-            Location::Ring(cell) => self.front.ring.set_index(cell, index),
-            Location::Leaf(leaf) => self.front.tree.set_index(leaf, index),
+            Location::Ring(cell) => self.others.ring.set_index(cell, index),
+            Location::Leaf(leaf) => self.others.tree.set_index(leaf, index),
             Location::Cell(cell) => self.levels.set_index(cell, index),
-            Location::Heap(position) => self.front.heap.set_index(position, index),
+            Location::Heap(position) => self.others.heap.set_index(position, index),
         }
     }
 
     /// Makes room for `additional` timers beside the `present` ones.
     pub(super) fn reserve(&mut self, present: usize, additional: usize) {
-        self.front.tree.reserve(present + additional);
-        self.front.ring.reserve(present + additional);
+        self.others.tree.reserve(present + additional);
+        self.others.ring.reserve(present + additional);
         if present + additional > tournament::CAPACITY {
             self.levels.reserve(additional);
-            // The tree would fill, and its timers be among many others.
-            self.front.tree_cancels = MOST_TREE_CANCELS;
+            // The tree would only fill up, and is slower to insert in than a slot that many timers share.
+            self.others.tree_cancels = MOST_TREE_CANCELS;
         }
     }
 
     /// Frees all the memory that the present timers do not need.
     pub(super) fn shrink_to_fit(&mut self, entries: &mut impl Entries) {
-        self.front.tree.shrink_to_fit();
-        self.front.ring.shrink_to_fit();
-        self.front.heap.shrink_to_fit();
+        self.others.tree.shrink_to_fit();
+        self.others.ring.shrink_to_fit();
+        self.others.heap.shrink_to_fit();
         if entries.len() == 0 {
             self.levels = Levels::new(self.levels.cursor());
-            self.update_beyond_front();
+            self.update_next_behind();
         } else {
             self.levels.shrink(0, usize::MAX, entries);
         }
@@ -332,9 +333,9 @@ impl Links {
     /// The tick of the timer that will come out first, or `u64::MAX`. Unlike [`next_event`](Self::next_event) it sees
     /// past postponements and into slots, so it may look through many timers.
     pub(super) fn earliest(&self, entries: &impl Entries) -> u64 {
-        let Front { tree, ring, .. } = &self.front;
+        let Others { tree, ring, .. } = &self.others;
         let true_tick = |tick: u64, index| entries.linked(index).deadline.max(tick);
-        let mut earliest = self.front.heap.first_tick();
+        let mut earliest = self.others.heap.first_tick();
         for (tick, _, index) in ring.iter() {
             earliest = earliest.min(true_tick(tick, index));
             if earliest <= tick {
@@ -353,13 +354,13 @@ impl Links {
     /// A tick that is not before `now` or the earliest timer, and entries that include all that are due by then.
     pub(super) fn nearest(&self, now: u64, entries: &impl Entries) -> (u64, impl Iterator<Item = u32>) {
         let last = now.max(self.levels.end_of_slot(self.earliest(entries)));
-        let in_front = self.front.tree.iter().chain(self.front.ring.iter());
-        let in_front = in_front.filter(move |&(tick, ..)| tick <= last).map(|(.., index)| index);
-        (last, in_front.chain(self.levels.starting_by(last)).chain(self.front.heap.due_by(last)))
+        let in_tree_or_ring = self.others.tree.iter().chain(self.others.ring.iter());
+        let in_tree_or_ring = in_tree_or_ring.filter(move |&(tick, ..)| tick <= last).map(|(.., index)| index);
+        (last, in_tree_or_ring.chain(self.levels.starting_by(last)).chain(self.others.heap.due_by(last)))
     }
 
     pub(super) fn reserve_every_level(&mut self) {
-        self.front.ring.reserve(usize::MAX);
+        self.others.ring.reserve(usize::MAX);
         self.levels.reserve_every_level();
     }
 
@@ -373,15 +374,15 @@ impl Links {
 impl Links {
     /// Checks every invariant by brute force.
     pub(super) fn check(&self, now: u64, entries: &impl Entries) {
-        let (Front { tree, ring, .. }, cursor) = (&self.front, self.levels.cursor());
+        let (Others { tree, ring, .. }, cursor) = (&self.others, self.levels.cursor());
         assert!(cursor <= now);
-        assert_eq!(self.beyond_front, self.levels.next_event().min(self.front.heap.first_tick()));
+        assert_eq!(self.next_behind, self.levels.next_event().min(self.others.heap.first_tick()));
         assert_eq!(tree.first_tick(), tree.iter().map(|(tick, ..)| tick).min().unwrap_or(NEVER));
         assert!(ring.first_tick() >= cursor);
         assert!(ring.iter().all(|(tick, ..)| tick - cursor < ring::TICKS as u64));
         let in_tree = tree.iter().map(|(tick, leaf, index)| (tick, Location::Leaf(leaf), index));
         let in_ring = ring.iter().map(|(tick, cell, index)| (tick, Location::Ring(cell), index));
-        let mut linked = self.levels.check(entries) + self.front.heap.check(entries);
+        let mut linked = self.levels.check(entries) + self.others.heap.check(entries);
         for (tick, location, index) in in_tree.chain(in_ring) {
             assert_eq!(entries.linked(index).location.unpack(), location);
             assert!(tick >= cursor, "the cursor passed a timer");

@@ -49,8 +49,8 @@ impl<E: Entries> Queue<E> {
     #[inline(always)]
     pub(super) fn insert(&mut self, deadline: u64, value: E::Value) -> Key {
         let sequence = self.sequences.take();
-        let (index, entry) =
-            self.entries.insert(Entry { sequence, deadline, location: Location::Cell(0).pack(), value });
+        let not_yet_linked = Location::Cell(0).pack();
+        let (index, entry) = self.entries.insert(Entry { sequence, deadline, location: not_yet_linked, value });
         match self.links.try_link(deadline, self.now, index) {
             Some(location) => entry.location = location,
             None => self.links.link(index, deadline, self.now, &mut self.entries),

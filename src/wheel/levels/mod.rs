@@ -215,10 +215,10 @@ impl Levels {
         true
     }
 
-    /// Empties the slots that the cursor has just entered, none of them crowded, and has `front` find each timer a new
+    /// Empties the slots that the cursor has just entered, none of them crowded, and has `others` find each timer a new
     /// location. Returns about how many there were.
     #[inline(always)]
-    pub(super) fn cascade(&mut self, entries: &mut impl Entries, front: &mut impl Relink) -> usize {
+    pub(super) fn cascade(&mut self, entries: &mut impl Entries, others: &mut impl Relink) -> usize {
         let mut moved = 0;
         // Lowest first, since of two equal deadlines the older is the lower.
         for level in 1..LEVELS {
@@ -226,7 +226,7 @@ impl Levels {
             if self.pacing.due(level) > self.cursor || self.slots.chunks(slot) == 0 {
                 continue;
             }
-            // First, so that `front` sees when the next event is apart from this one.
+            // First, so that `others` sees when the next event is apart from this one.
             let next = self.occupied_slots(level).nth(1).map_or(NEVER, |start| self.begins(level, start));
             self.pacing.put_off(level, next);
             self.prefetch(self.slots.first(slot), entries);
@@ -234,9 +234,9 @@ impl Levels {
                 moved += cells.count();
                 self.prefetch(self.slots.after(cells), entries);
                 if level == 1 {
-                    self.cascade_from_level_one(slot, cells, entries, front);
+                    self.cascade_from_level_one(slot, cells, entries, others);
                 } else {
-                    cells.for_each(|cell| front.relink(self, self.slots.index(cell), entries));
+                    cells.for_each(|cell| others.relink(self, self.slots.index(cell), entries));
                     self.slots.release_first(slot);
                 }
             }
@@ -251,47 +251,47 @@ impl Levels {
         slot: usize,
         cells: Cells,
         entries: &mut impl Entries,
-        front: &mut impl Relink,
+        others: &mut impl Relink,
     ) {
         // Unless some were postponed or a tick is crowded, this takes them all.
-        let left = self.link_near(cells, entries, front);
+        let left = self.link_near(cells, entries, others);
         if !left.is_empty() {
             let survey = self.survey(1, self.cursor, left, entries);
             if self.move_whole_chunk(1, slot, &survey) {
                 return;
             }
-            for cell in self.link_near(survey.within, entries, front) {
-                front.relink(self, self.slots.index(cell), entries);
+            for cell in self.link_near(survey.within, entries, others) {
+                others.relink(self, self.slots.index(cell), entries);
             }
-            self.relink_postponed(survey.postponed, entries, front);
+            self.relink_postponed(survey.postponed, entries, others);
         }
         self.slots.release_first(slot);
     }
 
-    /// Gives `front` the timers in `cells` until it refuses one or one is not due within the cursor's level 1 slot, and
+    /// Gives `others` the timers in `cells` until it refuses one or one is not due within the cursor's level 1 slot, and
     /// returns the rest. Out of line and with no calls, so that the loop keeps its state in registers.
     #[inline(never)]
-    fn link_near(&self, cells: Cells, entries: &mut impl Entries, front: &mut impl Relink) -> Cells {
+    fn link_near(&self, cells: Cells, entries: &mut impl Entries, others: &mut impl Relink) -> Cells {
         let end = self.next_event().min(self.cursor.saturating_add(geometry::width(1)));
-        self.slots.skip_while(cells, |index| front.try_link_near(end, index, entries))
+        self.slots.skip_while(cells, |index| others.try_link_near(end, index, entries))
     }
 
     #[inline(always)]
-    fn relink_postponed(&mut self, cells: Cells, entries: &mut impl Entries, front: &mut impl Relink) {
+    fn relink_postponed(&mut self, cells: Cells, entries: &mut impl Entries, others: &mut impl Relink) {
         for cell in cells {
             let index = self.slots.index(cell);
             let entry = entries.linked_mut(index);
             match self.slots.try_push(self.slot_above_level_zero(entry.deadline), index) {
                 Some(cell) => entry.location = Location::Cell(cell).pack(),
-                None => front.relink(self, index, entries),
+                None => others.relink(self, index, entries),
             }
         }
     }
 
-    /// Does one step of a crowded slot's cascade before its time, if one is due. It has `front` find a new location
+    /// Does one step of a crowded slot's cascade before its time, if one is due. It has `others` find a new location
     /// for each timer that was postponed. Returns the most timers that it can have moved.
     #[inline(always)]
-    pub(super) fn cascade_early(&mut self, entries: &mut impl Entries, front: &mut impl Relink) -> usize {
+    pub(super) fn cascade_early(&mut self, entries: &mut impl Entries, others: &mut impl Relink) -> usize {
         // Highest first, so that a level sets its pace after all that it receives on this tick.
         let Some(level) = (1..LEVELS).rfind(|&level| self.pacing.due(level) <= self.cursor) else { return 0 };
         let due = self.next_cascade_on(level);
@@ -326,7 +326,7 @@ impl Levels {
                 entry.location =
                     Location::Cell(self.push(geometry::slot(level - 1, entry.deadline), entry.deadline, index)).pack();
             }
-            self.relink_postponed(survey.postponed, entries, front);
+            self.relink_postponed(survey.postponed, entries, others);
             self.slots.release_first(slot);
         }
         if share_is_done {
