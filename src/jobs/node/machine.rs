@@ -29,6 +29,8 @@ const MOST_UNWRITTEN: usize = 2000;
 const MOST_BYTES: usize = 64 << 20;
 /// A claim of fewer jobs than this is not worth lingering for.
 const LARGE_CLAIM: usize = 32;
+/// How often an audit searches the queues. That holds up claims, and finds only what a fault has left behind unnoticed.
+const QUEUE_AUDITS: Duration = Duration::from_secs(5);
 /// A search between polls starts this far before the first job that it expects. PostgreSQL marks the index entries of
 /// finished runs as it passes them, which would otherwise all be left to hold up the next poll.
 const LOOK_BACK: Duration = Duration::from_millis(10);
@@ -86,6 +88,8 @@ struct Looks {
     wanted_from: Option<Timestamp>,
     /// An audit is wanted before the next heartbeat.
     audits: bool,
+    /// When an audit is next to search the queues, if nothing goes wrong before.
+    audits_queues_at: Instant,
     /// The last search was a look, so a claim has the next turn.
     is_fresh: bool,
     /// Of the look that is under way.
@@ -129,6 +133,7 @@ impl Node {
                 poll_at: now.steady,
                 wanted_from: None,
                 audits: false,
+                audits_queues_at: now.steady,
                 is_fresh: false,
                 count_to: 0,
                 says_stopping: false,
@@ -504,7 +509,12 @@ impl Node {
         if polls {
             self.looks.poll_at = now.steady + self.config.poll;
         }
-        let audits = mem::take(&mut self.looks.audits) || renews || (polls && self.runs.handlers > 0);
+        let audits_queues = mem::take(&mut self.looks.audits)
+            || (renews && (self.looks.audits_queues_at <= now.steady || !self.is_running()));
+        if audits_queues {
+            self.looks.audits_queues_at = now.steady + QUEUE_AUDITS.min(self.config.lease / 3);
+        }
+        let audits = audits_queues || renews || (polls && self.runs.handlers > 0);
         let audit = self.lease.id.filter(|_| audits).inspect(|_| self.runs.begin_audit());
         let (stopping, attends) = (!self.is_running(), !matches!(self.phase, Phase::Stopping { is_known: true, .. }));
         let heartbeat = renews.then(|| {
@@ -522,6 +532,6 @@ impl Node {
         let from = self.looks.wanted_from.take().unwrap_or(now.wall).min(self.queues.floor());
         let from = if polls { Timestamp::MIN } else { earlier(from, LOOK_BACK) };
         (self.looks.count_to, self.looks.says_stopping) = (count_to, stopping);
-        Look { polls, heartbeat, audit, handlers, from, count_to, is_busy: self.runs.len() > 0 }
+        Look { polls, heartbeat, audit, audits_queues, handlers, from, count_to, is_busy: self.runs.len() > 0 }
     }
 }

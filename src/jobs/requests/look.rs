@@ -27,6 +27,8 @@ pub(in crate::jobs) struct Look {
     pub heartbeat: Option<Heartbeat>,
     /// Whose rows to list.
     pub audit: Option<NodeId>,
+    /// Whether to search the queues for those that have only been claimed.
+    pub audits_queues: bool,
     /// Whose queues to look at, in order.
     pub handlers: Vec<Arc<str>>,
     /// Where in those queues to start.
@@ -80,7 +82,8 @@ impl Look {
         };
         // After the jobs are read, because a node that cannot read them must not count as there for its handlers.
         let (renewal, mut nodes) = self.heartbeat.map(|heartbeat| heartbeat.perform(store, clock)).transpose()?.unzip();
-        let owned = self.audit.map(|node| store.owned(node, later(at, CLOCK_JITTER))).transpose()?;
+        let counted_after = self.audits_queues.then(|| later(at, CLOCK_JITTER));
+        let owned = self.audit.map(|node| store.owned(node, counted_after)).transpose()?;
         let due: usize = heads.iter().map(|head| head.due).sum();
         // A node with no runs takes a lone job, whoever else there is.
         let may_share = due > usize::from(!self.is_busy);

@@ -71,7 +71,7 @@ impl Connection for Faulty {
         claim(node: NodeId, now: Timestamp, claims: &[Claim], take: Taker) -> ();
         queues(handlers: Option<&[Arc<str>]>, from: Timestamp, now: Timestamp, count_to: usize) -> Vec<Head>;
         load(handlers: &[Arc<str>], from: Timestamp, now: Timestamp) -> Vec<usize>;
-        owned(node: NodeId, counted_after: Timestamp) -> Vec<(Key, i64)>;
+        owned(node: NodeId, counted_after: Option<Timestamp>) -> Vec<(Key, i64)>;
         stranded(counted_after: Timestamp, limit: usize) -> Vec<Row>;
         page(id: &str, limit: usize) -> Vec<Row>;
         members(group: &str) -> Vec<String>;

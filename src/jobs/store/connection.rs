@@ -94,7 +94,8 @@ pub(in crate::jobs) trait Connection: Send {
     fn load(&mut self, handlers: &[Arc<str>], from: Timestamp, now: Timestamp) -> Result<Vec<usize>, Error>;
 
     /// The key and revision of each row that `node` owns. A `counted_at` after `counted_after` shows a step back.
-    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error>;
+    /// With no such time the queues are not searched, so claimed rows are left out.
+    fn owned(&mut self, node: NodeId, counted_after: Option<Timestamp>) -> Result<Vec<(Key, i64)>, Error>;
 
     /// Up to `limit` rows that need repair: those whose owner is not registered, and those with no owner whose
     /// `counted_at` is later than `counted_after`. It only reads, and runs once a second on every node.

@@ -302,11 +302,11 @@ impl Connection for Session {
         })
     }
 
-    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error> {
+    fn owned(&mut self, node: NodeId, counted_after: Option<Timestamp>) -> Result<Vec<(Key, i64)>, Error> {
         self.with(|tables| {
             let owned = tables.rows.values().filter(|row| row.progress.owner == Some(node));
             owned
-                .filter(|row| tables.is_in_view(row, counted_after))
+                .filter(|row| counted_after.map_or(row.progress.wake_at.is_none(), |at| tables.is_in_view(row, at)))
                 .map(|row| (row.key.clone(), row.revision))
                 .collect()
         })

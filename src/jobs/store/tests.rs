@@ -183,7 +183,8 @@ impl Twins {
             store.queues(Some(&[Arc::from(HANDLERS[1])]), time - Duration::from_millis(10), time, limit)
         });
         self.both(|store| store.load(&HANDLERS.map(Arc::from), time - Duration::from_millis(30), time));
-        self.unordered(|store| store.owned(1, time));
+        self.unordered(|store| store.owned(1, Some(time)));
+        self.unordered(|store| store.owned(1, None));
         self.both(|store| store.stranded(time, 1000).map(by_key));
         self.both(|store| Ok(store.peek()?.last_command.is_some()));
 

@@ -95,16 +95,19 @@ pub(super) fn load(
     Ok(handlers.iter().map(|handler| load(handler)).collect())
 }
 
-pub(super) fn owned(db: &mut Transactor, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error> {
+pub(super) fn owned(
+    db: &mut Transactor,
+    node: NodeId,
+    counted_after: Option<Timestamp>,
+) -> Result<Vec<(Key, i64)>, Error> {
     let dialect = db.dialect();
-    let (handlers, select) = (queued_handlers(db)?, "SELECT id, shard, revision FROM");
+    let select = "SELECT id, shard, revision FROM";
+    let handlers = if counted_after.is_some() { queued_handlers(db)? } else { Vec::new() };
     let front = format!("{select} {} WHERE owner = $3", front());
+    let ahead = format!("{select} tickwheel_jobs WHERE counted_at > $2 AND owner = $1");
     let searches = [
         dialect.select(&front, each_queue(&handlers, [int(node), time(counted_after)])),
-        Statement::once(
-            format!("{select} tickwheel_jobs WHERE counted_at > $2 AND owner = $1"),
-            [int(node), time(counted_after)],
-        ),
+        Statement::each(ahead, counted_after.map(|at| [int(node), time(at)])),
         Statement::once(format!("{select} tickwheel_jobs WHERE indexed_owner = $1"), [int(node)]),
     ];
     let owned = db.query(searches, |row| (row.key(), row.number(2)))?;

@@ -162,7 +162,7 @@ impl Connection for Tables {
         queues::load(&mut self.db, handlers, from, now)
     }
 
-    fn owned(&mut self, node: NodeId, counted_after: Timestamp) -> Result<Vec<(Key, i64)>, Error> {
+    fn owned(&mut self, node: NodeId, counted_after: Option<Timestamp>) -> Result<Vec<(Key, i64)>, Error> {
         queues::owned(&mut self.db, node, counted_after)
     }
 
