@@ -10,6 +10,16 @@ use tickwheel::jiff::{civil::date, tz::TimeZone};
 
 use crate::world::*;
 
+/// Its handler `flaky` fails for shard 1 until the flag is cleared.
+fn node_with_a_broken_shard(world: &World) -> (Node, Arc<AtomicBool>) {
+    let is_broken = Arc::new(AtomicBool::new(true));
+    let broken = Arc::clone(&is_broken);
+    let handler = move |trigger: &Trigger| {
+        if trigger.shard() == 1 && broken.load(SeqCst) { Err("no luck".into()) } else { Ok(()) }
+    };
+    (world.node_with(&["quick"], |builder| builder.handler("flaky", handler)), is_broken)
+}
+
 on_both_stores!(
     fn a_job_comes_back_with_every_setting(world: &World) {
         let schedule = Schedule::Cron(Cron::spring("0 0 9 * * 1").unwrap(), TimeZone::get("Asia/Tokyo").unwrap());
@@ -173,12 +183,7 @@ on_both_stores!(
     }
 
     fn a_child_follows_every_occurrence_however_far_one_shard_falls_behind(world: &World) {
-        let is_broken = Arc::new(AtomicBool::new(true));
-        let broken = Arc::clone(&is_broken);
-        let handler = move |trigger: &Trigger| {
-            if trigger.shard() == 1 && broken.load(SeqCst) { Err("no luck".into()) } else { Ok(()) }
-        };
-        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));
+        let (node, is_broken) = node_with_a_broken_shard(world);
         let parents = (0..100).map(|n| once(&n.to_string(), "quick", 0).then("job"));
         let job = manual("job", "flaky").shards(2).retry(1, secs(2)).then("child");
         node.put_all(parents.chain([job, manual("child", "quick")])).unwrap();
@@ -190,12 +195,7 @@ on_both_stores!(
     }
 
     fn the_state_does_not_grow_with_the_lag_of_a_shard(world: &World) {
-        let is_broken = Arc::new(AtomicBool::new(true));
-        let broken = Arc::clone(&is_broken);
-        let handler = move |trigger: &Trigger| {
-            if trigger.shard() == 1 && broken.load(SeqCst) { Err("no luck".into()) } else { Ok(()) }
-        };
-        let node = world.node_with(&["quick"], |builder| builder.handler("flaky", handler));
+        let (node, is_broken) = node_with_a_broken_shard(world);
         let lagging = |job: Job, child| job.shards(3).retry(1, secs(76)).then(child);
         let backlog = every("backlog", "flaky", 1).start_at(at(-149)).end_at(at(0)).misfire(Misfire::RunAll);
         let parent = every("parent", "quick", 0.5).end_at(at(75)).then("triggered");
