@@ -51,6 +51,16 @@ on_both_stores! {
         assert_eq!(world.database.count("tickwheel_history WHERE outcome = 'interrupted'"), 10);
     }
 
+    fn all_of_a_large_claim_that_went_unanswered_is_found_once_part_of_it_is(world: &World) {
+        let node = world.node();
+        world.settle();
+        node.put_all(many("quick", 0.0)).unwrap();
+        let now = at(0).as_nanosecond();
+        world.database.sql(&format!("UPDATE tickwheel_jobs SET owner = (SELECT id FROM tickwheel_nodes), claimed_at = {now}"));
+        world.run_to(7);
+        assert_eq!(world.all_calls().len(), 300);
+    }
+
     fn a_run_is_recorded_although_its_row_has_moved(world: &World) {
         let node = world.node();
         node.put_all([once("a", "quick", 0), once("b", "held", 0), once("c", "quick", 9)]).unwrap();

@@ -390,6 +390,8 @@ impl Node {
         if let (Some(handler), Some((lane, at))) = (handler, queued) {
             self.queues.handed_back(Slot { handler, lane }, at);
         }
+        // A stray that has left the front of its queue may have hidden others.
+        self.looks.audits |= run.is_none();
         let wakes_at = run.is_none().then_some(Timestamp::MIN);
         self.affected(Effects { wakes_at, adds_commands, changes_held: false, reports });
     }
