@@ -1,7 +1,10 @@
 //! Running a benchmark's contenders in rounds.
 
 use std::process::{self, Command, Stdio};
-use std::{env, panic};
+use std::time::Duration;
+use std::{env, panic, thread};
+
+use cpu_time::ProcessTime;
 
 use crate::bench::{Bench, Row};
 use crate::suite;
@@ -59,6 +62,20 @@ pub fn one_run(bench: &Bench, contender: &str, seed: u64) {
         eprintln!("{panic}");
         process::exit(1);
     }));
+    calibrate_the_clock();
     let (_, run) = bench.contenders.iter().find(|(name, _)| *name == contender).unwrap();
     run(seed).iter().for_each(|figure| println!("{figure}"));
+}
+
+/// A process's first timer calibrates the CPU's counter, on a thread that can spin for 200 ms. This waits that out.
+fn calibrate_the_clock() {
+    const PAUSE: Duration = Duration::from_millis(10);
+    drop(tickwheel::Timer::new());
+    loop {
+        let start = ProcessTime::now();
+        thread::sleep(PAUSE);
+        if start.elapsed() < PAUSE / 20 {
+            return;
+        }
+    }
 }

@@ -169,9 +169,11 @@ impl<S: ShardState> Shard<S> {
 
     /// Moves `keys` to the inbox, and returns how many batches that has now.
     fn post(&self, keys: &mut Vec<Key>) -> usize {
-        let keys = mem::replace(keys, Vec::with_capacity(keys.len()));
+        // A copy, so that the outbox's own memory never leaves this core's cache.
+        let batch = keys.clone();
+        keys.clear();
         let mut batches = self.inbox.batches.lock();
-        batches.push_back(keys);
+        batches.push_back(batch);
         self.inbox.has_keys.store(true, Relaxed);
         batches.len()
     }
