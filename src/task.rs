@@ -71,6 +71,8 @@ pub(crate) trait Source: Send + Sync + RefUnwindSafe {
 }
 
 /// Tasks that left a timer together. Clones share them, so several threads can take turns.
+///
+/// It is `pub` only because a hidden method of `Runner` takes it.
 #[derive(Clone)]
 pub struct Batch(Arc<Cursor<dyn Source>>);
 
@@ -98,11 +100,15 @@ impl Batch {
         self.0.next.load(Relaxed).min(self.len())
     }
 
-    /// Runs the first task that no thread has taken. False if there was none.
+    /// Runs the first task that no thread has taken, just after calling `on_start`. False if there was none.
     #[inline]
-    pub(crate) fn run_next(&self) -> bool {
+    pub(crate) fn run_next(&self, on_start: impl FnOnce()) -> bool {
         let position = self.0.next.fetch_add(1, Relaxed);
-        (position < self.len()).then(|| self.0.source.run(position)).is_some()
+        if position < self.len() {
+            on_start();
+            self.0.source.run(position);
+        }
+        position < self.len()
     }
 
     /// Runs every task, in a batch that has no clone.

@@ -39,7 +39,7 @@ impl<T> FairSpinLock<T> {
         FairSpinLock { lock: SpinLock::new(value), first: SpinLock::new(()), second: Mutex::new(()) }
     }
 
-    /// Locks after any thread that is polling already, which one that locks in a loop would otherwise starve.
+    /// Locks after the waiter that is first in line, which one that locks in a loop would otherwise starve.
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
         let free = if self.first.is_locked() { None } else { self.lock.try_lock() };

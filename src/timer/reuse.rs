@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use crate::sync::per_thread;
 
-/// The score from which entries are kept. It rises to twice this.
+/// The score from which entries stay. It rises to twice this.
 const THRESHOLD: u8 = 16;
 
 per_thread! {
@@ -31,16 +31,16 @@ impl WakerId {
     }
 }
 
-/// Notes that a sleep is being dropped, and says whether to keep its entry.
+/// Notes that a sleep is being dropped. True if its entry should stay, as the shard's spare.
 #[inline]
-pub(super) fn worth_keeping(waker: WakerId) -> bool {
+pub(super) fn note_drop(waker: WakerId) -> bool {
     LAST_DROPPED.with(|last| last.set(waker));
     SCORE.with(Cell::get) >= THRESHOLD
 }
 
-/// Notes that a sleep is being set, and says whether an entry with its waker is likely to have been kept.
+/// Notes that a sleep is being armed. True if the shard's spare entry is likely to have its waker.
 #[inline]
-pub(super) fn was_kept(waker: WakerId) -> bool {
+pub(super) fn note_arm(waker: WakerId) -> bool {
     let (follows, before) = (LAST_DROPPED.with(|last| last.replace(WakerId(0, 0))) == waker, SCORE.with(Cell::get));
     SCORE.with(|score| score.set(if follows { (before + 1).min(2 * THRESHOLD) } else { before.saturating_sub(1) }));
     follows && before >= THRESHOLD

@@ -33,13 +33,14 @@ pub(super) trait ShardState {
     type Value;
     /// What a thread remembers of other shards, to cancel their timers.
     type Cache: Default;
+    /// Whether a cancelled timer may stay in the wheel, as a spare entry for the next to take over.
+    const HAS_SPARE: bool = false;
 
     fn wheel(&self) -> &PagedWheel<Self::Value>;
 
     fn remove(&mut self, key: Key) -> Option<Self::Value>;
 
-    /// Removes a cancelled timer that was left in the wheel to be used again, if there is one.
-    fn remove_kept(&mut self) -> Option<Self::Value> {
+    fn remove_spare(&mut self) -> Option<Self::Value> {
         None
     }
 }
@@ -57,7 +58,7 @@ struct Published {
     /// No later than the tick on which the wheel next has work. Written under the shard's lock. Only firing raises it,
     /// so a timer that is set and cancelled over and over wakes the driver just once.
     next_work: AtomicU64,
-    /// When the driver is to flush the outbox, and any timer that is kept. Written under the outbox's lock.
+    /// When the driver is to flush the outbox, and any spare entry. Written under the outbox's lock.
     flush_by: AtomicU64,
 }
 
@@ -128,9 +129,11 @@ impl<S: ShardState> Shard<S> {
         common.wake_driver_by(Some(tick));
     }
 
-    fn remove_kept(&self, common: &Common) {
-        let value = self.lock().remove_kept();
-        common.catcher.drop(None, value);
+    fn remove_spare(&self, common: &Common) {
+        if S::HAS_SPARE {
+            let value = self.lock().remove_spare();
+            common.catcher.drop(None, value);
+        }
     }
 
     /// Removes one batch of the timers that other threads have cancelled and passed on. Call under no lock.
@@ -243,7 +246,7 @@ impl<S: ShardState> Shards<S> {
     pub(super) fn flush(&self, common: &Common) -> u64 {
         let total = self.iter().map(|shard| self.post_all(&mut shard.lock_outbox())).sum();
         self.iter().for_each(|shard| shard.empty_inbox(common));
-        self.iter().filter(|shard| shard.flush_is_set()).for_each(|shard| shard.remove_kept(common));
+        self.iter().filter(|shard| shard.flush_is_set()).for_each(|shard| shard.remove_spare(common));
         total
     }
 
@@ -258,7 +261,7 @@ impl<S: ShardState> Shards<S> {
                 outbox.cache = S::Cache::default();
             }
             drop(outbox);
-            shard.remove_kept(common);
+            shard.remove_spare(common);
         }
         self.iter().for_each(|shard| shard.empty_inbox(common));
     }

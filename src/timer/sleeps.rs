@@ -34,12 +34,13 @@ per_thread! {
 pub(super) struct State {
     wheel: PagedWheel<Waker>,
     /// The entry of a dropped sleep, for the next to [take over](reuse).
-    kept: Option<(Key, WakerId)>,
+    spare: Option<(Key, WakerId)>,
 }
 
 impl ShardState for State {
     type Value = Waker;
     type Cache = ();
+    const HAS_SPARE: bool = true;
 
     #[inline(always)]
     fn wheel(&self) -> &PagedWheel<Waker> {
@@ -52,8 +53,8 @@ impl ShardState for State {
     }
 
     #[inline(always)]
-    fn remove_kept(&mut self) -> Option<Waker> {
-        self.wheel.cancel(self.kept.take()?.0)
+    fn remove_spare(&mut self) -> Option<Waker> {
+        self.wheel.cancel(self.spare.take()?.0)
     }
 }
 
@@ -94,7 +95,7 @@ pub(super) struct Sleeps {
 impl Sleeps {
     pub(super) fn new(capacity: usize) -> Sleeps {
         Sleeps {
-            shards: Shards::new(|| State { wheel: PagedWheel::new(capacity), kept: None }),
+            shards: Shards::new(|| State { wheel: PagedWheel::new(capacity), spare: None }),
             delegated_before: CachePadded::default(),
             returned: CachePadded::default(),
             returned_tick: AtomicU64::new(NEVER_TICK).into(),
@@ -115,9 +116,9 @@ impl Sleeps {
         let shard = &self.shards[home];
         shard.read_inbox(common);
         let id = WakerId::of(waker);
-        if reuse::was_kept(id) {
+        if reuse::note_arm(id) {
             let mut state = shard.lock();
-            if let Some((key, _)) = state.kept.take_if(|&mut (_, kept)| kept == id)
+            if let Some((key, _)) = state.spare.take_if(|&mut (_, spare)| spare == id)
                 && state.wheel.reset(key, tick)
             {
                 unlock_and_tell_driver(common, shard, state, tick);
@@ -154,7 +155,7 @@ impl Sleeps {
     }
 
     /// Removes a waker, unless it has been woken. From a thread other than the one that added it, or in a loop of
-    /// timeouts, that can take a second, in which it may still be woken. A manual clock may never move, so it keeps none.
+    /// timeouts, that can take a second, in which it may still be woken. No entry stays on a manual clock, which may never move.
     #[inline]
     pub(super) fn remove(&self, common: &Common, sleep: &SleepKey) {
         let (owner, home) = (usize::from(sleep.shard), self.shards.home());
@@ -162,8 +163,8 @@ impl Sleeps {
             // The wheel has been past that tick.
         } else if owner != home {
             self.remove_from_another_thread(common, home, sleep);
-        } else if reuse::worth_keeping(sleep.waker) && common.clock.manual().is_none() {
-            keep(common, &self.shards[home], sleep);
+        } else if reuse::note_drop(sleep.waker) && common.clock.manual().is_none() {
+            make_spare(common, &self.shards[home], sleep);
         } else {
             let waker = self.shards[home].lock().wheel.cancel(sleep.key);
             drop(waker);
@@ -280,13 +281,13 @@ fn unlock_and_tell_driver(common: &Common, shard: &Shard<State>, state: SpinGuar
     common.wake_driver_by(published);
 }
 
-/// Keeps the entry of a dropped sleep in place of the last, until the driver next flushes the shard.
+/// Leaves the entry of a dropped sleep as the spare, in place of the last, until the driver next flushes the shard.
 #[inline(always)]
-fn keep(common: &Common, shard: &Shard<State>, sleep: &SleepKey) {
+fn make_spare(common: &Common, shard: &Shard<State>, sleep: &SleepKey) {
     let mut state = shard.lock();
-    let last = state.remove_kept();
+    let last = state.remove_spare();
     state.wheel.prefetch([sleep.key]);
-    state.kept = Some((sleep.key, sleep.waker));
+    state.spare = Some((sleep.key, sleep.waker));
     // Under the lock, which the driver takes after it has called off a flush.
     let needs_flush = !shard.flush_is_set();
     drop(state);

@@ -30,7 +30,7 @@ impl Vacancies {
         if page < LOW { self.low |= 1 << page } else { self.high.push(Reverse(page)) }
     }
 
-    /// Notes that a page which has been inserted is now empty.
+    /// Notes that one of these pages is now empty.
     pub(super) fn note_empty(&mut self, page: usize) {
         if page < LOW {
             self.empty |= 1 << page;

@@ -221,6 +221,44 @@ fn a_loop_of_timeouts_leaves_no_waker_behind() {
 
 #[test]
 fn the_driver_is_asked_to_let_a_loops_last_waker_go_within_a_second() {
-    let (_timer, mut driver) = after_a_loop_of_timeouts(&Probe::new(), PATIENCE * 9);
+    let ((timer, mut driver), [alarm, task]) = (Timer::builder().manual().unwrap(), [Probe::new(), Probe::new()]);
+    let mut earlier = timer.sleep(PATIENCE);
+    assert!(task.poll(&mut earlier).is_pending());
+    driver.set_waker(alarm.waker.clone());
+    driver.turn();
+    (0..100).for_each(|_| _ = task.poll(&mut timer.sleep(PATIENCE * 9)));
+    assert_eq!(alarm.wakes(), 1);
     assert!(driver.turn().unwrap() <= std::time::Instant::now() + ms(1001));
+}
+
+#[test]
+fn timeouts_dropped_one_after_another_at_the_end_of_a_loop_all_leave_the_timer() {
+    let probe = Probe::new();
+    let (timer, _driver) = after_a_loop_of_timeouts(&probe, PATIENCE * 9);
+    let mut sleeps = [(); 3].map(|()| timer.sleep(PATIENCE * 9));
+    assert!(sleeps.iter_mut().all(|sleep| probe.poll(sleep).is_pending()));
+    drop(sleeps);
+    assert_eq!(timer.stats().sleeps, 0);
+}
+
+#[test]
+fn a_loop_on_one_timer_does_not_take_over_another_tasks_entry_on_a_second() {
+    let (looper, other) = (Probe::new(), Probe::new());
+    let (timer, mut driver) = after_a_loop_of_timeouts(&other, PATIENCE * 9);
+    let _elsewhere = after_a_loop_of_timeouts(&looper, PATIENCE * 9);
+    let mut sleep = timer.sleep(ms(20));
+    let waits = looper.poll(&mut sleep).is_pending();
+    eventually(|| (driver.turn(), !waits || timer.stats().sleeps == 0).1);
+    assert_eq!((looper.wakes(), other.wakes()), (usize::from(waits), 0));
+}
+
+#[test]
+#[should_panic = "driver was dropped"]
+fn a_loop_does_not_take_over_an_entry_that_has_been_woken() {
+    let probe = Probe::new();
+    let (timer, driver) = after_a_loop_of_timeouts(&probe, PATIENCE * 9);
+    let mut sleep = timer.sleep(PATIENCE * 9);
+    assert!(probe.poll(&mut sleep).is_pending());
+    drop((driver, sleep));
+    _ = probe.poll(&mut timer.sleep(PATIENCE * 9));
 }

@@ -98,7 +98,7 @@ impl Pool {
     fn push(&mut self, items: impl Iterator<Item = Item>) {
         // Inside another runner there is nobody to report to. The failure is counted, and the next task tries again.
         if self.start_threads().is_err() && !self.has_worker {
-            return items.for_each(|item| item.run(|| true));
+            return items.for_each(|item| item.run(true, || ()));
         }
         let mut state = self.shared.state.lock();
         // If tasks are already waiting, a worker is on its way or the watcher knows.
@@ -156,11 +156,10 @@ impl Shared {
             while !state.workers.are_too_many()
                 && let Some(item) = state.queue.next()
             {
-                // The limit is never under a worker for each core, so that many need not look at it after each task.
+                // The limit is never lowered below the number of cores, so that many can finish a batch without checking it.
                 let stays = state.workers.busy() <= sync::cores();
                 drop(state);
-                meter.task_starts();
-                item.run(|| stays.then(|| meter.task_starts()).is_some());
+                item.run(stays, || meter.task_starts());
                 state = self.state.lock();
             }
             if state.queue.is_empty() {

@@ -18,17 +18,20 @@ impl Item {
         if let Item::Batch(batch) = self { batch.len() } else { 1 }
     }
 
-    /// Runs one task, and then more of a batch for as long as the worker `goes_on`.
+    /// Runs one task, or if the worker `stays`, all that other workers do not take. It calls `on_start` before each.
     #[inline]
-    pub(super) fn run(self, mut goes_on: impl FnMut() -> bool) {
+    pub(super) fn run(self, stays: bool, mut on_start: impl FnMut()) {
         match self {
-            Item::Task(task) => task.run(),
-            Item::Batch(batch) => while batch.run_next() && goes_on() {},
+            Item::Task(task) => {
+                on_start();
+                task.run();
+            }
+            Item::Batch(batch) => while batch.run_next(&mut on_start) && stays {},
         }
     }
 }
 
-/// Its counts are of tasks, and wrap.
+/// Its counts are of tasks, and wrap. Workers take tasks from a batch without the pool's lock, so `len` can fall under it.
 #[derive(Default)]
 pub(super) struct Queue {
     items: VecDeque<Item>,
