@@ -78,7 +78,7 @@ pub(super) enum Edit {
 }
 
 /// A command's text is one line of JSON, `[this, detail]`, and then the id, where the database can find it without
-/// parsing. The detail is a `Put`'s handler, or the time at which a `Remove` was made. Release 0.2 wrote no times, and
+/// parsing. The detail is a `Put`'s handler, or the time at which a `Remove` was made. Format 2 had no times, and
 /// ignores them.
 #[derive(Serialize, Deserialize)]
 enum Stored {
