@@ -78,8 +78,8 @@ pub(super) enum Edit {
 }
 
 /// A command's text is one line of JSON, `[this, detail]`, and then the id, where the database can find it without
-/// parsing. The detail is a `Put`'s handler, or the time at which a `Remove` was made. Format 2 had no times, and
-/// ignores them.
+/// parsing. The detail is a `Put`'s handler, or the time at which a `Remove` was made. Commands from format 2 have no
+/// time.
 #[derive(Serialize, Deserialize)]
 enum Stored {
     Put { spec: Box<StoredSpec>, payload: Payload, made_at: Option<Timestamp> },

@@ -37,16 +37,16 @@ pub fn sections() -> Vec<Section> {
     let is_slow = |bench: &Bench| SLOW.iter().any(|end| bench.name.ends_with(end));
     let (slow, wheel) = suite::cases().into_iter().map(Bench::from).partition(is_slow);
     vec![
-        section("calls", 3, Fresh, calls::benches()),
+        section("calls", 5, Fresh, calls::benches()),
         section("heartbeats", 3, Fresh, heartbeats::benches()),
-        section("purgatory", 3, Fresh, closures::purgatory_benches()),
+        section("purgatory", 5, Fresh, closures::purgatory_benches()),
         section("lateness", 3, Fresh, lateness::benches()),
         section("tick", 3, Fresh, heartbeats::tick_benches()),
         section("firing", 3, Fresh, firing::benches()),
-        section("schedule+cancel", 3, Fresh, closures::cancel_benches()),
-        section("timeouts", 3, Fresh, timeouts::benches()),
+        section("schedule+cancel", 5, Fresh, closures::cancel_benches()),
+        section("timeouts", 5, Fresh, timeouts::benches()),
         #[cfg(feature = "middleware")]
-        section("middleware", 3, Fresh, middleware::benches()),
+        section("middleware", 5, Fresh, middleware::benches()),
         section("DelayQueue", 3, Fresh, delay_queue::benches()),
         section("wheel", 3, Shared, wheel),
         section("operations", 3, Shared, operations::benches()),
