@@ -70,6 +70,19 @@ fn armed_and_dropped<T: Timeouts>(workers: usize) -> [f64; 1] {
     on_workers::<T>(workers, |waker| arm(pin!(T::timeout(black_box(TIMEOUT), pending::<()>())), waker))
 }
 
+/// As [`armed_and_dropped`], but no two timeouts in a row are for the same task.
+fn for_tasks_in_turn<T: Timeouts>() -> [f64; 1] {
+    Flavor::Workers(1).run::<T, _>(async {
+        keep_an_earlier_sleep::<T>();
+        let tasks = (0..100).map(|_| tokio::spawn(poll_fn(|context| context.waker().clone().into())));
+        let wakers: Vec<Waker> = futures::future::try_join_all(tasks).await.unwrap();
+        let op = |waker| arm(pin!(T::timeout(black_box(TIMEOUT), pending::<()>())), waker);
+        let start = Instant::now();
+        let ops = batches(|_| wakers.iter().cycle().take(BATCH).for_each(op)).await;
+        [per_op(start.elapsed(), ops)]
+    })
+}
+
 fn around_ready<T: Timeouts>() -> [f64; 1] {
     on_workers::<T>(1, |waker| {
         let mut timeout = pin!(T::timeout(black_box(TIMEOUT), ready(7)));
@@ -150,6 +163,7 @@ pub fn benches() -> Vec<Bench> {
         armed(1),
         armed(2),
         armed(8),
+        every_peer!("armed and dropped/tasks in turn", for_tasks_in_turn()),
         every_peer!("dropped on another worker", dropped_elsewhere()),
         every_peer!("around a ready future", around_ready()),
         Bench::new("timeouts/sleep reset and polled", NANOS)

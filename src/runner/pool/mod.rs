@@ -156,7 +156,8 @@ impl Shared {
             while !state.workers.are_too_many()
                 && let Some(item) = state.queue.next()
             {
-                // The limit is never lowered below the number of cores, so that many can finish a batch without checking it.
+                // The limit is never lowered below the number of cores. While no more than that are busy, a worker can
+                // finish a batch without checking it.
                 let stays = state.workers.busy() <= sync::cores();
                 drop(state);
                 item.run(stays, || meter.task_starts());
