@@ -11,6 +11,19 @@ use tickwheel::runner::Pool;
 
 use crate::world::*;
 
+type Ending = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// A handler that ignores cancellation, the channel on which it says that it has started, and the one that ends it.
+fn deaf_handler() -> (impl Fn(&Trigger) -> Ending + Send + Sync, mpsc::Receiver<()>, mpsc::Sender<()>) {
+    let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
+    let may_finish = Mutex::new(may_finish);
+    let handler = move |_: &Trigger| -> Ending {
+        started.send(())?;
+        Ok(may_finish.lock().unwrap().recv_timeout(PATIENCE)?)
+    };
+    (handler, has_started, finish)
+}
+
 on_both_stores!(
     fn shutdown_hands_back_at_once(world: &World) {
         let node = world.node();
@@ -136,12 +149,7 @@ on_both_stores!(
     }
 
     fn work_that_finishes_after_the_grace_is_not_run_again(world: &World) {
-        let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
-        let may_finish = Mutex::new(may_finish);
-        let handler = move |_: &Trigger| {
-            started.send(())?;
-            Ok(may_finish.lock().unwrap().recv_timeout(PATIENCE)?)
-        };
+        let (handler, has_started, finish) = deaf_handler();
         let scheduler = Scheduler::builder(world.database.store()).handler("deaf", handler).start().unwrap();
         scheduler.put(Job::new("job", "deaf", Schedule::Once(Timestamp::now()))).unwrap();
         has_started.recv_timeout(PATIENCE).unwrap();
@@ -200,12 +208,7 @@ on_both_stores!(
     }
 
     fn a_stopping_node_that_cannot_commit_lets_its_lease_run_out(world: &World) {
-        let ((started, has_started), (finish, may_finish)) = (mpsc::channel(), mpsc::channel());
-        let may_finish = Mutex::new(may_finish);
-        let handler = move |_: &Trigger| {
-            started.send(())?;
-            Ok(may_finish.lock().unwrap().recv_timeout(PATIENCE)?)
-        };
+        let (handler, has_started, finish) = deaf_handler();
         // In real time, as leases are.
         let builder = || Scheduler::builder(world.database.store());
         let scheduler = builder().handler("work", handler).name("node 0").lease(secs(2)).start().unwrap();
